@@ -1,0 +1,40 @@
+"""The `lipnode` command. Results go to standard output, and everything else to standard error."""
+
+import logging
+import os
+import sys
+
+import click
+
+from lipnode import __version__
+from lipnode.cli import cluster_commands, mixture_commands, run_commands
+from lipnode.node.errors import InputError, NodeError
+
+
+@click.group(
+    commands=[*run_commands.COMMANDS, *cluster_commands.COMMANDS, *mixture_commands.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@click.version_option(__version__, prog_name="lipnode")
+def lipnode() -> None:
+    """Train a grid of coevolving GANs on the machines you have. Try: lipnode start demo"""
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up at each line, so that a live view can put the line above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s", handlers=[_StandardError()], level=logging.ERROR)
+    logging.getLogger("lipnode").setLevel(logging.DEBUG if os.environ.get("LIPNODE_DEBUG") else logging.INFO)
+    try:
+        lipnode(prog_name="lipnode")
+    except (InputError, NodeError) as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        click.echo(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", err=True)
+        sys.exit(2 if error.filename else 1)

@@ -1,0 +1,111 @@
+"""The commands that begin a run: `start` and `submit`."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from lipnode.cli import client as clients
+from lipnode.cli import node_options
+from lipnode.cli.node_options import PATH
+from lipnode.node.errors import InputError
+from lipnode.node.options import NodeOptions
+
+logger = logging.getLogger(__name__)
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class Interruption(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise Interruption(number)
+
+
+def run_options(command: F) -> F:
+    for option in (
+        click.option("--again", is_flag=True, help="Train anew, though the same run was trained before."),
+        click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
+        click.option("--data", type=PATH, help="The training data. Only one machine needs it."),
+    ):
+        command = option(command)
+    return command
+
+
+@node_options.hosting
+@click.command()
+@click.argument("run", required=False)
+@run_options
+@click.option("--out", type=PATH, help="The run folder. [default: runs/NAME]")
+@click.option("--exit-when-idle", is_flag=True, help="Without RUN: leave when the cluster's run has ended.")
+def start(
+    options: NodeOptions,
+    run: str | None,
+    data: Path | None,
+    overrides: tuple[str, ...],
+    again: bool,
+    out: Path | None,
+    exit_when_idle: bool,
+) -> None:
+    """Train RUN, a preset or a YAML file. Without RUN, serve the cluster's runs.
+
+    Repeating the command resumes, and a higher limit extends a finished run.
+    """
+    from lipnode.cli import following, submitting
+    from lipnode.node.config.loading import load_config
+
+    if run is None and (data or overrides or again):
+        raise InputError("--data, --set and --again describe a run; name one, as in `lipnode start mnist`")
+    config = load_config(run, overrides) if run else None
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
+            signal.signal(number, _interrupt)
+    try:
+        with ExitStack() as stack:
+            client = clients.local(options) if config else None
+            if client:
+                logger.info("handing the run to the daemon that serves this machine, with the options that it has")
+            else:
+                from lipnode.node.daemon.hosting import Host
+
+                stack.enter_context(Host(options, serving=config is None))
+                client = clients.local(options) or clients.connect(options)
+            if config:
+                following.follow_own(client, submitting.Proposal(client, config, data, again), out)
+            else:
+                following.serve(client, out, exit_when_idle)
+    except Interruption as interruption:
+        logger.info("stopped%s", "; repeat the command to resume" if config else "")
+        sys.exit(128 + interruption.number if config else 0)
+
+
+@node_options.reaching
+@click.command()
+@click.argument("run")
+@run_options
+def submit(options: NodeOptions, run: str, data: Path | None, overrides: tuple[str, ...], again: bool) -> None:
+    """Hand RUN to the cluster without training here, and print its id."""
+    from lipnode.cli import submitting
+    from lipnode.node.config.loading import load_config
+
+    config = load_config(run, overrides)
+    client = clients.connect(options)
+    admitted = submitting.Proposal(client, config, data, again).submit()
+    serving = client.status()["run"]
+    if admitted.done:
+        logger.info("this run has finished already; pass --again to train anew, or a higher limit to extend it")
+    elif serving and serving["id"] != admitted.id and serving["state"] not in ("done", "cancelled"):
+        logger.info("queued: the cluster is busy with %s (%s)", serving["name"], serving["id"])
+    logger.info("follow it with `lipnode status --watch`, and fetch it with `lipnode result %s`", admitted.id)
+    click.echo(admitted.id)
+
+
+COMMANDS = [start, submit]

@@ -1,0 +1,96 @@
+"""The run folder. Several nodes may write the same one: they append whole lines, and replace whole files."""
+
+import io
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML
+
+from lipnode import __version__
+from lipnode.node.config import yaml_files
+from lipnode.node.errors import InputError
+from lipnode.node.store import atomic, log
+from lipnode.node.store.formats import Plan, Request
+from lipnode.protocol.runs import Limits
+
+DESCRIPTION, PICTURE, LOG, MIXTURE, GENERATORS = (
+    "run.yaml",
+    "samples.png",
+    "log.jsonl",
+    "mixture.safetensors",
+    "generators",
+)
+_ENTRIES = (PICTURE, LOG, MIXTURE, GENERATORS, DESCRIPTION)
+
+
+class RunFolder:
+    def __init__(self, path: Path, run_id: str, request: str) -> None:
+        self.path, self._run_id, self._request = path, run_id, request
+        self._logged = set(log.index(log.read(path / LOG)))
+        self._described: dict[str, Any] = {}
+        if not (path / DESCRIPTION).exists():
+            self._write_description({})
+
+    @classmethod
+    def claim(cls, out: Path | None, name: str, run_id: str, request: str, again: bool = False) -> Self:
+        """Never takes another run's files. By default the new run goes beside them, and `--again` sets them aside."""
+        path = out or Path("runs", name)
+        if path.exists() and not path.is_dir():
+            raise InputError(f"--out {path} is a file; name a folder")
+        owner = _owner(path)
+        if owner is not None and owner.get("run") != run_id:
+            if out is None:
+                return cls.claim(path.with_name(f"{name}-{run_id}"), name, run_id, request)
+            if not (again and owner.get("request") == request):
+                raise InputError(
+                    f"{path} holds the files of another run, whose settings or data differ; choose another --out"
+                )
+            (earlier := path / f"earlier-{Path(str(owner['run'])).name}").mkdir(exist_ok=True)
+            for entry in (path / name for name in _ENTRIES if (path / name).exists()):
+                entry.replace(earlier / entry.name)
+        return cls(path, run_id, request)
+
+    def describe(self, source: Plan | Request, limits: Limits, hardware: dict[str, str]) -> None:
+        config = source.config.model_copy(update={"generations": limits.generations, "time_limit": limits.seconds})
+        data = source.data
+        description = {
+            "config": config.model_dump(mode="json"),
+            "data": {"sha256": data.blob, "samples": data.count, "shape": list(data.space.shape)},
+            "scorer": source.scorer_name if isinstance(source, Plan) else None,
+            "niches": list(source.cell_niches) if isinstance(source, Plan) else None,
+            "versions": {"lipnode": __version__, "torch": version("torch"), "python": platform.python_version()},
+            "hardware": self._described.get("hardware", {}) | hardware,
+        }
+        if description != self._described:
+            self._write_description(description)
+
+    def append(self, text: bytes) -> None:
+        new = {key: line for key, line in log.index(text).items() if key not in self._logged}
+        if new:
+            log.append(self.path / LOG, b"".join(new.values()))
+            self._logged.update(new)
+
+    def merge_log(self, text: bytes) -> None:
+        self.write(LOG, log.merge([log.read(self.path / LOG), text]))
+
+    def write(self, name: str, data: bytes) -> None:
+        atomic.write(self.path / name, data)
+
+    def _write_description(self, description: dict[str, Any]) -> None:
+        yaml, text = YAML(), io.BytesIO()
+        yaml.default_flow_style, yaml.width = None, 120
+        yaml.dump({"version": 1, "run": self._run_id, "request": self._request} | description, text)
+        self.write(DESCRIPTION, text.getvalue())
+        self._described = description
+
+
+def _owner(path: Path) -> dict[str, Any] | None:
+    """What a folder says of its run: None if it has no run's files, and nothing if it does not say."""
+    if not any((path / name).exists() for name in _ENTRIES):
+        return None
+    try:
+        return yaml_files.read_settings(path / DESCRIPTION)
+    except (InputError, FileNotFoundError):
+        return {}

@@ -1,0 +1,3 @@
+# Articles of clothing (Zalando Research), in MNIST's format.
+extends: mnist
+dataset: fashion-mnist

@@ -1,0 +1,209 @@
+"""One generation of Lipizzaner (Schmiedlechner et al. 2018; Toutouh et al. 2019), for a stack of cells at once.
+
+Evaluate the neighbourhood, select, mutate, train, evaluate again, replace the centre. Every published variant
+is a setting of this loop.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lipnode.node.cell import operators
+from lipnode.node.cell.fitness import Arena, Contest
+from lipnode.node.cell.habitat import Habitat
+from lipnode.node.cell.state import Cell, Centre, Individual
+from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.trainer import Lesson, Pair, Trained, Trainer
+from lipnode.node.mixture import weights as mixing
+from lipnode.node.scoring.profile import Profile
+
+# No working network has a weight anywhere near this.
+DIVERGED_WEIGHT = 1e4
+GENERATOR, DISCRIMINATOR = SIDES = (0, 1)
+
+
+class Outcome(NamedTuple):
+    cell: Cell
+    trained: Trained
+    loss: str
+    # The cells whose generator and discriminator the new centre descends from.
+    parents: list[int]
+    diverged: bool
+
+
+@dataclass
+class _Neighbourhood:
+    cell: Cell
+    neighbours: Sequence[Centre]
+    rng: np.random.Generator
+    # By side: the cell's own individual, then its neighbours'.
+    populations: list[list[Individual]]
+    selected: list[int] = field(default_factory=lambda: [0, 0])
+
+    def pair_of(self, sides: Sequence[int]) -> Pair:
+        own = self.cell.pair
+        generator = operators.adopted(own.generator, self.populations[GENERATOR], sides[GENERATOR])
+        discriminator = operators.adopted(own.discriminator, self.populations[DISCRIMINATOR], sides[DISCRIMINATOR])
+        return Pair(generator, discriminator, generator.weights if sides[GENERATOR] else own.average, own.balance)
+
+
+class Coevolution:
+    def __init__(self, habitat: Habitat, cells: int) -> None:
+        self.size = cells
+        self.trainer = Trainer(habitat.recipe, habitat.dataset, cells)
+        self._habitat, self._config = habitat, habitat.config
+        self._arena = Arena(habitat.recipe, cells)
+
+    def generation(
+        self, cells: Sequence[Cell], neighbours: Sequence[Sequence[Centre]], interrupted: Callable[[], bool] = bool
+    ) -> list[Outcome]:
+        evolution = self._config.evolution
+        hoods = [self._gather(cell, around) for cell, around in zip(cells, neighbours, strict=True)]
+        contest = None
+        if evolution.selection and any(neighbours):
+            contest = self._contest(hoods)
+            fitness = contest.enter(*([hood.populations[side] for hood in hoods] for side in SIDES))
+            for hood, *by_side in zip(hoods, *fitness, strict=True):
+                hood.selected = [operators.select(values, evolution, hood.rng) for values in by_side]
+        lessons = [self._lesson(hood) for hood in hoods]
+        trained = self.trainer.train(lessons, interrupted)
+        healthy = _are_healthy([each.pair for each in trained])
+        offspring = [
+            t.pair if ok else _restarted(each.pair) for t, each, ok in zip(trained, lessons, healthy, strict=True)
+        ]
+        centres, parents = self._replace(hoods, offspring, contest)
+        profiles = self._profiles(hoods, centres)
+        return [
+            Outcome(
+                self._successor(hood, centres[index], profiles.pick(index), trained[index].steps),
+                trained[index],
+                self._config.training.loss[lessons[index].loss],
+                [hood.populations[side][parents[index][side]].cell for side in SIDES],
+                not healthy[index],
+            )
+            for index, hood in enumerate(hoods)
+        ]
+
+    def _gather(self, cell: Cell, neighbours: Sequence[Centre]) -> _Neighbourhood:
+        """A cell first averages with those of its niche, unless they lag and would hold it back."""
+        kin = [
+            n for n in neighbours if self._habitat.are_kin(cell.number, n.cell) and n.generation >= cell.generation - 1
+        ]
+        pair = cell.pair._replace(
+            generator=operators.averaged(cell.pair.generator, [each.generator for each in kin]),
+            discriminator=operators.averaged(cell.pair.discriminator, [each.discriminator for each in kin]),
+        )
+        cell = cell._replace(pair=pair)
+        centres = [cell.centre, *neighbours]
+        populations = [[each.generator for each in centres], [each.discriminator for each in centres]]
+        return _Neighbourhood(cell, neighbours, np.random.default_rng(self._habitat.seed(cell)), populations)
+
+    def _contest(self, hoods: Sequence[_Neighbourhood]) -> Contest:
+        """All of a neighbourhood is judged on the centre's own share of the data."""
+        habitat, count = self._habitat, self._config.evolution.fitness_samples
+        rows = torch.stack([habitat.share(hood.cell.number).read(hood.cell.position, count) for hood in hoods])
+        real = habitat.dataset.batch(rows).to(habitat.recipe.dtype)
+        return Contest(self._arena, self._config.evolution, real, self._latents(hoods, count))
+
+    def _lesson(self, hood: _Neighbourhood) -> Lesson:
+        training, steps, cell = self._config.training, self._habitat.recipe.steps, hood.cell
+
+        def mutated(trainee: Trainee) -> Trainee:
+            mutation = self._config.evolution.mutation
+            return trainee._replace(
+                rate=operators.mutate(trainee.rate, training.learning_rate, mutation, steps, hood.rng)
+            )
+
+        pair = hood.pair_of(hood.selected)
+        return Lesson(
+            pair._replace(generator=mutated(pair.generator), discriminator=mutated(pair.discriminator)),
+            self._habitat.share(cell.number).read(cell.position, steps * training.batch_size),
+            _seed(hood.rng),
+            int(hood.rng.integers(len(training.loss))),
+            *([each.weights for each in population] for population in hood.populations),
+        )
+
+    def _replace(
+        self, hoods: Sequence[_Neighbourhood], offspring: list[Pair], contest: Contest | None
+    ) -> tuple[list[Pair], list[list[int]]]:
+        """The new centres, and the index of each side's parent in its population."""
+        evolution = self._config.evolution
+        if contest is None or evolution.replacement == "offspring":
+            return offspring, [hood.selected for hood in hoods]
+        fitness = contest.enter(
+            [[Individual(pair.generator.weights, pair.generator.rate, -1)] for pair in offspring],
+            [[Individual(pair.discriminator.weights, pair.discriminator.rate, -1)] for pair in offspring],
+        )
+        centres, parents = [], []
+        for hood, child, *by_side in zip(hoods, offspring, *fitness, strict=True):
+            winners = [operators.survivor(values, evolution) for values in by_side]
+            won = [winner == len(values) - 1 for winner, values in zip(winners, by_side, strict=True)]
+            parents.append([hood.selected[side] if won[side] else winners[side] for side in SIDES])
+            elder = hood.pair_of(parents[-1])
+            first, second = (child if won[side] else elder for side in SIDES)
+            centres.append(Pair(first.generator, second.discriminator, first.average, second.balance))
+        return centres, parents
+
+    def _profiles(self, hoods: Sequence[_Neighbourhood], centres: Sequence[Pair]) -> Profile:
+        habitat, averages = self._habitat, [pair.average for pair in centres]
+        latents = self._latents(hoods, self._config.score_samples)
+        # Batch norm runs on each batch's own statistics here, so batches stay as large as in training.
+        size = max(self._config.training.batch_size, habitat.recipe.space.batch_on(habitat.device.type) // self.size)
+        batches = latents.tensor_split(max(1, latents.shape[1] // size), 1)
+        return habitat.scorer.profile(self._arena.draw(averages, batch) for batch in batches)
+
+    def _successor(self, hood: _Neighbourhood, pair: Pair, profile: Profile, steps: int) -> Cell:
+        cell, reference = hood.cell, self._habitat.reference(hood.cell.number)
+        evolves = self._config.mixture.method == "evolved"
+        return Cell(
+            cell.number,
+            cell.generation + 1,
+            pair,
+            cell.position + steps * self._config.training.batch_size,
+            reference.fid(profile),
+            profile,
+            self._evolve_mixture(hood, profile) if evolves else (),
+        )
+
+    def _evolve_mixture(self, hood: _Neighbourhood, own: Profile) -> tuple[float, ...]:
+        search, around = self._config.mixture, self._habitat.plan.neighbours(hood.cell.number)
+        weights = np.array(hood.cell.mixture_weights or [1 / (len(around) + 1)] * (len(around) + 1))
+        known = {each.cell: each.profile for each in hood.neighbours if each.profile is not None}
+        pool = Profile.pool([own, *(known.get(cell, own) for cell in around)])
+        reference = self._habitat.scorer.reference
+
+        def cost_of(candidate: np.ndarray) -> float:
+            return mixing.cost(search.objective, reference, pool.mixed(candidate))
+
+        return tuple(mixing.evolve(weights, cost_of, search.sigma, hood.rng).tolist())
+
+    def _latents(self, hoods: Sequence[_Neighbourhood], count: int) -> Tensor:
+        recipe = self._habitat.recipe
+        sources = [torch.Generator(recipe.device).manual_seed(_seed(hood.rng)) for hood in hoods]
+        noise = [torch.randn(count, recipe.latent, generator=source, device=recipe.device) for source in sources]
+        return torch.stack(noise).to(recipe.dtype)
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))
+
+
+def _are_healthy(pairs: Sequence[Pair]) -> list[bool]:
+    """NaN fails every comparison, so it counts as diverged too. The moments are tested as a checkpoint keeps them."""
+    verdicts = []
+    for sides in zip(*((pair.generator, pair.discriminator) for pair in pairs), strict=True):
+        verdicts.append(torch.stack([side.weights for side in sides]).abs().amax(1) < DIVERGED_WEIGHT)
+        verdicts.append(torch.stack([side.second_moment for side in sides]).amax(1) < torch.inf)
+    return torch.stack(verdicts).all(0).tolist()
+
+
+def _restarted(pair: Pair) -> Pair:
+    """What a diverged cell goes back to: the selected weights, with fresh optimisers and half the rates."""
+    generator, discriminator = (
+        Trainee.starting(side.weights, side.rate / 2) for side in (pair.generator, pair.discriminator)
+    )
+    return Pair(generator, discriminator, pair.average)

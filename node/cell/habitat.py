@@ -1,0 +1,86 @@
+"""Everything that a device's cells share: the recipe, the data and each cell's part of it, and the scorer."""
+
+import torch
+
+from lipnode.node.cell.state import Cell, Centre
+from lipnode.node.config.schema import Section
+from lipnode.node.data.dataset import Dataset
+from lipnode.node.data.share import Share, derive_seed
+from lipnode.node.errors import DamagedError
+from lipnode.node.gan import statedict
+from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.recipe import Recipe
+from lipnode.node.gan.trainer import Pair
+from lipnode.node.scoring.metrics import Reference
+from lipnode.node.scoring.scorer import Scorer
+from lipnode.node.store.blobs import Blobs
+from lipnode.node.store.formats import Plan
+
+_NICHE_REFERENCE_SAMPLES = 4000
+_WEIGHTS, _SHARE, _GENERATION = range(3)
+
+
+class NicheMeta(Section):
+    scorer: str
+
+
+class Habitat:
+    def __init__(self, plan: Plan, blobs: Blobs, device: torch.device) -> None:
+        self.plan, self.config, self.device = plan, plan.config, device
+        self.recipe = Recipe.of(plan.config, plan.data.space, device)
+        self.dataset = Dataset.open(blobs.path(plan.data.blob)).serving(device)
+        self.scorer = Scorer.load(blobs.verified(plan.scorer)).to(device)
+        self._niches = [torch.arange(len(self.dataset))]
+        if plan.niche_rows:
+            self._niches = [
+                rows.long() for rows in statedict.decode(blobs.verified(plan.niche_rows), NicheMeta)[1].values()
+            ]
+        in_range = all(
+            rows.ndim == 1 and len(rows) and 0 <= rows.min() <= rows.max() < len(self.dataset) for rows in self._niches
+        )
+        if not in_range or len(self._niches) != len(plan.niche_sizes):
+            raise DamagedError("the run's niches do not fit its data")
+        self._shares: dict[int, Share] = {}
+        self._references = {} if plan.niche_rows else {0: self.scorer.reference}
+
+    def seed(self, cell: Cell) -> int:
+        """The source of all chance in a cell's next generation."""
+        return derive_seed(self.config.seed, _GENERATION, cell.number, cell.generation)
+
+    def share(self, cell: int) -> Share:
+        if cell not in self._shares:
+            seed = derive_seed(self.config.seed, _SHARE, cell)
+            self._shares[cell] = Share.part_of(self._niche(cell), self.config.data_fraction, seed, self.device)
+        return self._shares[cell]
+
+    def reference(self, cell: int) -> Reference:
+        """The real data that a cell is scored against: its niche."""
+        niche = self.plan.cell_niches[cell]
+        if niche not in self._references:
+            rows = self._niche(cell)
+            stride = -(-len(rows) // _NICHE_REFERENCE_SAMPLES)
+            self._references[niche] = self.scorer.measure(self.dataset, rows[::stride])
+        return self._references[niche]
+
+    def are_kin(self, cell: int, other: int) -> bool:
+        """Whether two cells average their weights. Across niches that would blur both."""
+        evolution, niches = self.config.evolution, self.plan.cell_niches
+        return evolution.averaging and evolution.exchange and niches[cell] == niches[other]
+
+    def newborn(self, cell: int, parent: Centre | None = None) -> Cell:
+        """Kin start from the same weights, or their average would mean nothing."""
+        if parent:
+            sides = [Trainee.starting(side.weights, side.rate) for side in (parent.generator, parent.discriminator)]
+        else:
+            eldest = next(other for other in range(cell + 1) if other == cell or self.are_kin(cell, other))
+            sides = [
+                Trainee.starting(
+                    layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device),
+                    self.config.training.learning_rate,
+                )
+                for side, layout in enumerate((self.recipe.generator, self.recipe.discriminator))
+            ]
+        return Cell(cell, 0, Pair(sides[0], sides[1], sides[0].weights))
+
+    def _niche(self, cell: int) -> torch.Tensor:
+        return self._niches[self.plan.cell_niches[cell]]

@@ -1,0 +1,43 @@
+"""A cell between generations, and what its neighbours see of it. Nothing here is changed in place."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from lipnode.node.gan.trainer import Pair
+from lipnode.node.scoring.profile import Profile
+
+
+class Individual(NamedTuple):
+    weights: Tensor
+    rate: float
+    cell: int
+
+
+class Centre(NamedTuple):
+    """The pair at the centre of a neighbourhood."""
+
+    cell: int
+    generation: int
+    generator: Individual
+    discriminator: Individual
+    # Only where neighbourhoods evolve their mixture weights.
+    profile: Profile | None = None
+
+
+class Cell(NamedTuple):
+    number: int
+    generation: int
+    pair: Pair
+    # How many samples of its share it has read.
+    position: int = 0
+    score: float | None = None
+    profile: Profile | None = None
+    mixture_weights: tuple[float, ...] = ()
+
+    @property
+    def centre(self) -> Centre:
+        sides = (Individual(side.weights, side.rate, self.number) for side in self.pair[:2])
+        return Centre(
+            self.number, self.generation, next(sides), next(sides), self.profile if self.mixture_weights else None
+        )

@@ -1,0 +1,1 @@
+"""The event loop: discovery, HTTP and supervision. It never imports torch."""

@@ -1,0 +1,163 @@
+"""A node's workers: which devices they use, and what follows when one dies."""
+
+import asyncio
+import errno
+import logging
+import statistics
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import psutil
+
+from lipnode.node.daemon.context import Chores, Context
+from lipnode.node.daemon.links import LinkError
+from lipnode.node.daemon.process import WorkerProcess
+from lipnode.node.errors import InputError
+from lipnode.node.options import NodeOptions, usable_cores
+from lipnode.node.orders import Answer, Fault, Hello, Notice, Progress, Ready, Report, Task, Unreadable
+from lipnode.protocol.grid import MAX_CELLS
+
+logger = logging.getLogger(__name__)
+
+# Deaths in a row, with no generation trained between them, after which a worker is given up for this run.
+_MOST_FAILURES = 3
+_WORKER_BYTES = 2**30
+_GPU_LANES = 16
+
+
+@dataclass(eq=False)
+class Worker:
+    number: int
+    process: WorkerProcess = field(default_factory=WorkerProcess)
+    started: bool = False
+    ready_for: str | None = None
+    offered_slots: int = 0
+    slot_cap: int = MAX_CELLS
+    stack_cap: int = MAX_CELLS
+    rate: float = 0
+    failures: int = 0
+    trouble: str = ""
+    # The tenure of each cell that it has.
+    cells: dict[int, int] = field(default_factory=dict)
+
+
+def choose_devices(options: NodeOptions, gpus: tuple[str, ...]) -> list[str]:
+    """One entry for each worker that the node may run."""
+    devices: list[str] = []
+    for wanted in options.device or (["cuda"] if gpus else ["cpu"]):
+        if wanted == "cpu":
+            fitting = max(1, psutil.virtual_memory().total // _WORKER_BYTES)
+            devices += ["cpu"] * (options.workers or min(usable_cores(), fitting))
+            continue
+        found = [f"cuda:{index}" for index in range(len(gpus)) if wanted in ("cuda", f"cuda:{index}")]
+        if not found:
+            raise InputError(
+                f"--device {wanted}: torch finds {len(gpus) or 'no'} usable GPU; check the driver, or use --device cpu"
+            )
+        devices += [device for device in found if device not in devices]
+    return devices[: options.workers]
+
+
+class Crew:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._chores = Chores(context.fail)
+        self.workers: list[Worker] = []
+        self.devices: list[str] = []
+        self.devices_known = asyncio.Event()
+        self.listener: Callable[[Worker, Progress | Unreadable | Fault], Awaitable[None]] | None = None
+
+    def hire(self, count: int) -> None:
+        """Until the first worker has said which devices there are, start only as many as surely have a use."""
+        options = self._context.options
+        possible = len(self.devices) or (len(choose_devices(options, ())) if options.device == ("cpu",) else 1)
+        while len(self.workers) < min(count, possible):
+            self.workers.append(worker := Worker(len(self.workers)))
+            self._chores.start(worker, partial(self._supervise, worker))
+
+    async def dismiss(self) -> None:
+        """Frees all their memory, on the GPUs too."""
+        self.workers = []
+        await self._chores.close()
+
+    def slots(self, worker: Worker) -> int:
+        ready = worker.ready_for == self._context.peer.record.stage
+        return min(worker.offered_slots, worker.slot_cap) if ready else 0
+
+    @property
+    def trouble(self) -> str:
+        return self.workers[0].trouble if self.workers and all(worker.trouble for worker in self.workers) else ""
+
+    def rate(self, worker: Worker) -> float:
+        """Samples a second. A worker that has not been timed is taken to be like the others."""
+        return worker.rate or statistics.fmean([other.rate for other in self.workers if other.rate] or [0])
+
+    async def ask(self, task: Task, ready: bool) -> Answer:
+        for worker in self.workers:
+            if self.slots(worker) if ready else worker.started:
+                return await worker.process.ask(task)
+        raise LinkError("no worker is running")
+
+    async def _supervise(self, worker: Worker) -> None:
+        context = self._context
+        while not worker.trouble:
+            fault = await worker.process.run(
+                context.blobs.folder, context.options.hang_timeout, partial(self._hear, worker)
+            )
+            if fault.cause == "disk":
+                raise OSError(errno.ENOSPC, fault.message)
+            self._judge(worker, fault)
+            worker.process, worker.started, worker.ready_for = WorkerProcess(), False, None
+            if self.listener:
+                await self.listener(worker, fault)
+            if worker.trouble and not self.devices:
+                raise InputError(f"no worker can start: {worker.trouble}")
+            context.changed.set()
+
+    def _judge(self, worker: Worker, fault: Fault) -> None:
+        outcome = "restarting it"
+        if fault.cause == "memory" and fault.stack > 1:
+            worker.stack_cap = fault.stack // 2
+            outcome = f"restarting it to train {worker.stack_cap} cells at a time"
+        elif fault.cause == "memory" and len(worker.cells) > 1 and worker.failures:
+            worker.slot_cap = len(worker.cells) // 2
+            outcome = f"restarting it with {worker.slot_cap} slots"
+        else:
+            worker.failures += 1
+        message = " ".join(fault.message.split())[:250]
+        if fault.cause == "input":
+            worker.trouble = message
+            logger.warning("standing by: %s", message)
+            return
+        if worker.failures >= _MOST_FAILURES:
+            worker.trouble, outcome = f"its worker keeps failing: {message}", "giving it up for this run"
+        logger.warning("worker %d failed: %s; %s", worker.number, message, outcome)
+
+    async def _hear(self, worker: Worker, report: Report) -> None:
+        if isinstance(report, Notice):
+            if report.message:
+                logger.warning("%s", report.message)
+            return
+        if isinstance(report, Hello):
+            worker.started = True
+            if not self.devices:
+                self._note_devices(report.gpus)
+        elif isinstance(report, Ready):
+            worker.ready_for, worker.offered_slots = report.stage, report.slots
+        elif isinstance(report, Progress | Unreadable) and self.listener:
+            if isinstance(report, Progress) and report.rate:
+                worker.rate += (report.rate - worker.rate) * (0.3 if worker.rate else 1)
+                worker.failures = 0
+            await self.listener(worker, report)
+        self._context.changed.set()
+
+    def _note_devices(self, gpus: tuple[str, ...]) -> None:
+        options = self._context.options
+        self.devices = choose_devices(options, gpus)
+        cores = self.devices.count("cpu")
+        names = [gpus[int(device[5:])] for device in self.devices if device != "cpu"]
+        label = ", ".join(names + [f"{cores} CPU core{'s' * (cores > 1)}"] * bool(cores))
+        logger.info("%s on %s", "training" if names or options.device else "no GPU found: training", label)
+        self._context.peer.update(devices=label[:300], lanes=min(MAX_CELLS, cores + _GPU_LANES * len(names)))
+        self.devices_known.set()

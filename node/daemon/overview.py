@@ -1,0 +1,136 @@
+"""Describes the cluster as this node sees it."""
+
+from lipnode.node.daemon.context import Context
+from lipnode.node.daemon.engagement import Engagement
+from lipnode.node.status import CellStatus, NodeStatus, ResultStatus, RunState, RunStatus, Status
+from lipnode.node.store.formats import Plan
+from lipnode.protocol.agreement import all_finished
+from lipnode.protocol.records import Claim, Record
+from lipnode.protocol.runs import Run
+
+
+def describe(context: Context, engagement: Engagement | None, run_id: str | None) -> Status:
+    peer = context.peer
+    run = peer.runs.get(run_id) if run_id else peer.run
+    live = [peer.record, *sorted(peer.live(), key=lambda record: (record.name, record.id))]
+    present = {record.machine for record in live}
+    lost = {record.machine: record for record in peer.gone() if not record.left and record.machine not in present}
+    queue = sorted((other for other in peer.runs.values() if other.is_open and other is not run), key=lambda r: r.clock)
+    return {
+        "version": 1,
+        "nodes": [_node(record, True) for record in live] + [_node(record, False) for record in lost.values()],
+        "run": _run(context, engagement, run) if run else None,
+        "queue": [_run(context, engagement, other) for other in queue],
+        "bytes_fetched": dict(context.transfers.bytes_fetched),
+    }
+
+
+def _node(record: Record, live: bool) -> NodeStatus:
+    return {
+        "id": record.id,
+        "name": record.name,
+        "live": live,
+        "addresses": list(record.addresses),
+        "devices": record.devices,
+        "slots": record.slots,
+        "cells": [claim.cell for claim in record.claims] if live else [],
+        "samples_per_second": record.rate,
+        "trouble": record.trouble,
+    }
+
+
+def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus:
+    peer = context.peer
+    members = [record for record in (peer.record, *peer.live()) if record.stage == run.stage]
+    if engagement and engagement.stage != run.stage:
+        engagement = None
+    plan = engagement.plan if engagement else None
+    cells, state = _cells(run, members, plan), _state(run, members)
+    waiting = engagement.duties.waiting if engagement else ""
+    if state == "queued" and peer.run:
+        waiting = f"the cluster is busy with {peer.run.name} ({peer.run.id})"
+    progress, seconds_left = _progress(run, cells, members, plan)
+    failed = run.is_open and members and all(member.trouble not in ("", "paused") for member in members)
+    return {
+        "id": run.id,
+        "name": run.name,
+        "request": run.request,
+        "plan": run.resolution.blob if run.resolution else None,
+        "state": state,
+        "waiting": waiting,
+        "failure": members[0].trouble if failed else "",
+        "grid": run.resolution.grid if run.resolution else None,
+        "generations": run.limits.generations,
+        "time_limit": run.limits.seconds,
+        "trained_seconds": round(run.trained_seconds, 2),
+        "progress": 1 if state in ("agreeing", "done") else progress,
+        "seconds_left": seconds_left if state == "training" else None,
+        "scorer": plan.scorer_name if plan else None,
+        "cells": cells,
+        "result": _result(context, run),
+    }
+
+
+def _state(run: Run, members: list[Record]) -> RunState:
+    if not run.is_open:
+        return "cancelled" if run.cancelled else "done"
+    if not members:
+        return "queued"
+    if any(member.result for member in members) or (run.resolution and all_finished(run.resolution.grid, members)):
+        return "agreeing"
+    return "training" if any(member.claims for member in members) else "waiting"
+
+
+def _cells(run: Run, members: list[Record], plan: Plan | None) -> list[CellStatus]:
+    held = sorted(
+        ((claim.generation, member.id, claim) for member in members for claim in member.claims), key=lambda c: c[:2]
+    )
+    owners: dict[int, tuple[str | None, Claim]] = {claim.cell: (node, claim) for _, node, claim in held}
+    cells: list[CellStatus] = []
+    for cell in range(run.resolution.grid.size if run.resolution else 0):
+        owner, claim = owners.get(cell, (None, Claim(cell)))
+        cells.append(
+            {
+                "cell": cell,
+                "niche": plan.cell_niches[cell] if plan else None,
+                "owner": owner,
+                "generation": claim.generation,
+                "score": claim.score,
+                "finished": claim.finished,
+            }
+        )
+    return cells
+
+
+def _progress(
+    run: Run, cells: list[CellStatus], members: list[Record], plan: Plan | None
+) -> tuple[float, float | None]:
+    """By whichever limit comes first."""
+    (generations, seconds), parts, left = run.limits, [0.0], []
+    if seconds:
+        parts.append(run.trained_seconds / seconds)
+        left.append(seconds - run.trained_seconds)
+    if generations and cells:
+        parts.append(sum(min(cell["generation"], generations) for cell in cells) / generations / len(cells))
+        if plan and (rate := sum(member.rate for member in members)):
+            left.append((1 - parts[-1]) * generations * len(cells) * plan.config.samples_per_generation / rate)
+    return min(1, max(parts)), round(max(0, min(left)), 1) if left else None
+
+
+def _result(context: Context, run: Run) -> ResultStatus | None:
+    peer, store = context.peer, context.state.runs.get(run.id)
+    result = store.stored.results.get(run.stage) if store else None
+    if result is None:
+        return None
+    # Those that left with a result in hand took part in the agreement too.
+    others = [*peer.live(), *(record for record in peer.gone() if record.left and record.result)]
+    held = [result, *(record.result for record in others if record.stage == run.stage)]
+    return {
+        "mixture": result.mixture,
+        "picture": result.picture,
+        "log": result.log,
+        "score": result.score,
+        "cells": result.cells,
+        "agreed_by": held.count(result),
+        "members": len(held),
+    }

@@ -1,0 +1,82 @@
+"""One worker process, from its start to its death."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from lipnode.node.daemon.links import LinkError
+from lipnode.node.orders import FROM_WORKER, Answer, Fault, Orders, Report, Task
+
+# Importing torch from a cold network disk can take minutes.
+_START_SECONDS = 600
+_ENVIRONMENT = {
+    # One worker for each core beats many threads on matrices this small.
+    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
+    # Otherwise glibc hands each step's temporaries back to the kernel, and faults them in again for the next.
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
+
+
+class WorkerProcess:
+    def __init__(self) -> None:
+        self._process: asyncio.subprocess.Process | None = None
+        self._orders: Orders | None = None
+        self._asked: deque[asyncio.Future[Answer]] = deque()
+
+    async def run(self, blobs: Path, hang_seconds: float, hear: Callable[[Report], Awaitable[None]]) -> Fault:
+        """Returns how it died."""
+        process = self._process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "lipnode.node.worker", str(blobs)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            env=os.environ | _ENVIRONMENT,
+            limit=2**26,
+            start_new_session=True,
+        )
+        assert process.stdout
+        try:
+            patience: float = _START_SECONDS
+            while (line := await asyncio.wait_for(process.stdout.readline(), patience)).endswith(b"\n"):
+                patience, report = hang_seconds, FROM_WORKER.validate_json(line)
+                if isinstance(report, Fault):
+                    return report
+                if not isinstance(report, Answer):
+                    await hear(report)
+                elif not (asked := self._asked.popleft()).done():
+                    asked.set_result(report)
+            if await process.wait() == -signal.SIGKILL:
+                return Fault(cause="memory", message="it was killed, most likely for memory")
+            return Fault(cause="crash", message=f"it ended with status {process.returncode}")
+        except TimeoutError:
+            return Fault(cause="crash", message=f"it hung for {patience:.0f} s")
+        finally:
+            self._process = None
+            for asked in self._asked:
+                if not asked.done():
+                    asked.set_exception(LinkError("the worker died"))
+            with suppress(ProcessLookupError):
+                process.kill()
+            with suppress(TimeoutError):  # A process that is stuck in a driver may never be reaped.
+                await asyncio.wait_for(process.wait(), 2)
+
+    def order(self, orders: Orders) -> None:
+        if orders != self._orders and self._send(orders):
+            self._orders = orders
+
+    async def ask(self, task: Task) -> Answer:
+        if not self._send(task):
+            raise LinkError("the worker is not running")
+        self._asked.append(asked := asyncio.get_running_loop().create_future())
+        return await asked
+
+    def _send(self, message: Orders | Task) -> bool:
+        if not self._process or not self._process.stdin or self._process.stdin.is_closing():
+            return False
+        self._process.stdin.write(message.model_dump_json().encode() + b"\n")
+        return True

@@ -1,0 +1,1 @@
+"""Datasets, packed once and then mapped."""

@@ -1,0 +1,78 @@
+"""Reads MNIST and its relatives from IDX files, plain or gzipped."""
+
+import gzip
+import math
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from lipnode.node.errors import InputError
+
+MAX_BYTES = 4 * 2**30
+
+_TORCHVISION_NAMES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+def find_files(root: Path, dataset: str) -> tuple[Path, Path]:
+    """The training images and labels in a folder, or below a torchvision root."""
+    if not root.is_dir():
+        raise InputError(f"--data {root} is not a folder; name the folder that holds the IDX files")
+    folders = [root, root / _TORCHVISION_NAMES[dataset] / "raw", root / "raw"]
+    images_path = _find(folders, "images", 3)
+    return images_path, _find([images_path.parent, *folders], "labels", 1)
+
+
+def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    images, labels = _read(images_path, 3), _read(labels_path, 1)
+    if len(images) != len(labels):
+        raise InputError(f"{images_path} has {len(images)} images but {labels_path} has {len(labels)} labels")
+    if len(images) < 2 or not images.size:
+        raise InputError(f"{images_path} holds fewer than two images")
+    return images[..., None], labels
+
+
+def download(dataset: str) -> Path:
+    """Have torchvision fetch a dataset, in a process of its own so that this one stays free of torch."""
+    root, name = platformdirs.user_cache_path("lipnode") / "downloads", _TORCHVISION_NAMES[dataset]
+    if not (root / name / "raw" / "t10k-labels-idx1-ubyte").exists():
+        code = "import sys, torchvision.datasets as d; getattr(d, sys.argv[1])(sys.argv[2], download=True)"
+        done = subprocess.run([sys.executable, "-P", "-c", code, name, root], capture_output=True, text=True)
+        if done.returncode:
+            reason = done.stderr.strip().rpartition("\n")[2]
+            raise InputError(f"cannot download {dataset} ({reason}); pass --data with a folder of its IDX files")
+    return root
+
+
+def _find(folders: list[Path], what: str, dimensions: int) -> Path:
+    # Unpacking tools turn the last dash into a dot, or put each file in a folder of its own name.
+    names = {f"train-{what}{joint}idx{dimensions}-ubyte{ending}" for joint in "-." for ending in ("", ".gz")}
+    for folder in folders:
+        for path in sorted(folder.glob("*")) + sorted(folder.glob("*ubyte/*")):
+            if path.name.lower() in names and path.is_file():
+                return path
+    raise InputError(f"no train-{what}-idx{dimensions}-ubyte, plain or .gz, in {folders[0]}; check --data")
+
+
+def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    try:
+        with path.open("rb") as raw:
+            # Browsers often unzip a download and keep its name, so the content decides.
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            if file.read(4) != _UNSIGNED_BYTES + bytes([dimensions]):
+                raise InputError(f"{path} is not an IDX file of bytes in {dimensions} dimensions")
+            shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
+            if (size := math.prod(shape)) > MAX_BYTES:
+                raise InputError(f"{path} declares {size} bytes; the limit is {MAX_BYTES}")
+            body = file.read(size + 1)
+    except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
+        raise InputError(f"{path} is damaged ({error}); download it again") from error
+    if len(body) != size:
+        raise InputError(f"{path} does not hold the {size} bytes that it declares; download it again")
+    return np.frombuffer(body, np.uint8).reshape(shape)

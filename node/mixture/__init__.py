@@ -1,0 +1,1 @@
+"""Weighted mixtures of generators: their file, their weights and their samples."""

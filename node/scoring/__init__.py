@@ -1,0 +1,1 @@
+"""Scorers, profiles and the figures computed from them."""

@@ -1,0 +1,144 @@
+"""The documents that describe a run and its cells."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from lipnode.node.config.schema import Network, RunConfig, Section
+from lipnode.node.config.space import Space
+from lipnode.node.config.units import GridSize
+from lipnode.node.store.documents import Document
+from lipnode.protocol.grid import MAX_CELLS
+from lipnode.protocol.records import Cell, Hash, Label, Natural, Result
+from lipnode.protocol.runs import Limits, Run
+
+PIECE_BYTES = 32 * 2**20
+MAX_DATASET_BYTES = 2**40
+
+
+class Packed(Section):
+    """A dataset's blob, and the hash of each piece of it so that pieces can come from different peers."""
+
+    blob: Hash
+    size: Annotated[int, Field(gt=0, le=MAX_DATASET_BYTES)]
+    pieces: tuple[Hash, ...]
+    space: Space
+    count: Natural
+    labelled: bool
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if len(self.pieces) != -(-self.size // PIECE_BYTES):
+            raise ValueError("the pieces do not add up to the size")
+        return self
+
+
+class Request(Document):
+    """What was asked for, less the limits and `min_nodes`. Its hash is the run's identity."""
+
+    TITLE = "run request"
+
+    config: RunConfig
+    data: Packed
+
+    def encode(self) -> bytes:
+        """Defaults are written out, so that a later release with other defaults reads the same run."""
+        return self.model_dump_json(exclude={"config": {"generations", "time_limit", "min_nodes"}}).encode()
+
+
+class Plan(Document):
+    """A run's resolution: the request with nothing left automatic."""
+
+    TITLE = "run plan"
+
+    config: RunConfig
+    grid: GridSize
+    data: Packed
+    scorer: Hash
+    scorer_name: Label
+    # The blob of each niche's rows (none if there is one niche), each cell's niche, and each niche's part of the data.
+    niche_rows: Hash | None
+    cell_niches: tuple[Natural, ...]
+    niche_sizes: tuple[FiniteFloat, ...]
+
+    @model_validator(mode="after")
+    def _every_cell_has_a_niche(self) -> Self:
+        if len(self.cell_niches) != self.grid.size or set(self.cell_niches) != set(range(len(self.niche_sizes))):
+            raise ValueError("every cell has a niche, and every niche a cell")
+        return self
+
+    @property
+    def network(self) -> Network:
+        return self.config.network
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return (self.scorer, self.niche_rows) if self.niche_rows else (self.scorer,)
+
+    def neighbours(self, cell: int) -> tuple[int, ...]:
+        return self.grid.neighbours(cell, self.config.neighbourhood, self.config.radius)
+
+
+class Snapshot(Section):
+    generation: Natural
+    # A mixture file of one member.
+    generator: Hash
+    profile: Hash
+
+
+class CellFiles(Section):
+    """One checkpoint of a cell: everything needed to go on training it, or to put it in a mixture."""
+
+    cell: Cell
+    generation: Natural
+    score: FiniteFloat | None
+    state: Hash
+    preview: Hash
+    # Oldest first. The last is this generation's.
+    snapshots: Annotated[tuple[Snapshot, ...], Field(min_length=1, max_length=65)]
+    # The evolved weights of the cell and then its neighbours, in order of number.
+    mixture_weights: Annotated[tuple[FiniteFloat, ...], Field(max_length=MAX_CELLS)] = ()
+    # In lockstep, what the cell had published: neighbours may still be waiting for it.
+    weights: Annotated[tuple[Hash, ...], Field(max_length=2)] = ()
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        kept = (blob for snapshot in self.snapshots for blob in (snapshot.generator, snapshot.profile))
+        return (self.state, self.preview, *kept, *self.weights)
+
+
+class Checkpoints(Document):
+    """Several cells' newest checkpoints, or one cell's last two with the newest first."""
+
+    TITLE = "list of checkpoints"
+
+    files: Annotated[tuple[CellFiles, ...], Field(max_length=MAX_CELLS)] = ()
+
+
+class StoredRun(Document):
+    TITLE = "stored run"
+
+    run: Run
+    # By stage, oldest first: extending a run keeps its earlier mixtures.
+    results: dict[str, Result] = Field(default_factory=dict)
+
+    @property
+    def result(self) -> Result | None:
+        return self.results.get(self.run.stage)
+
+
+class Submission(Document):
+    TITLE = "submission"
+
+    request: Hash
+    limits: Limits
+    min_nodes: Natural
+    again: bool
+    # Only say which run this would be.
+    dry: bool = False
+
+
+class RunList(Document):
+    TITLE = "list of runs"
+
+    runs: tuple[StoredRun, ...]

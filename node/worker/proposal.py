@@ -1,0 +1,87 @@
+"""The end of a run: weights from the cells' profiles, then the mixture file and its picture."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from lipnode.node.cell.habitat import Habitat
+from lipnode.node.data import pictures
+from lipnode.node.mixture import file as mixture_file
+from lipnode.node.mixture import weights as mixing
+from lipnode.node.mixture.model import Mixture, Score, combine
+from lipnode.node.orders import Assemble
+from lipnode.node.scoring.profile import Array, Profile
+from lipnode.node.store.blobs import Blobs
+from lipnode.node.store.formats import CellFiles
+from lipnode.protocol.records import Result
+
+# However poor its generators, a niche keeps this part of its size in the mixture.
+_NICHE_FLOOR = 0.3
+
+
+def solve(habitat: Habitat, blobs: Blobs, cells: Sequence[CellFiles]) -> dict[str, float]:
+    """The weight of each generator that is worth including, by its blob."""
+    evolved = habitat.config.mixture.method == "evolved"
+    snapshots = [snapshot for files in cells for snapshot in files.snapshots[-1 if evolved else 0 :]]
+    pool = Profile.pool([habitat.scorer.load_profile(blobs.verified(snapshot.profile)) for snapshot in snapshots])
+    weights = _best_neighbourhood(habitat, cells, pool) if evolved else _fitted(habitat, cells, pool)
+    return {each.generator: weight for each, weight in zip(snapshots, weights.tolist(), strict=True) if weight > 0}
+
+
+def _fitted(habitat: Habitat, cells: Sequence[CellFiles], pool: Profile) -> Array:
+    plan = habitat.plan
+    owners = np.array([files.cell for files in cells for _ in files.snapshots])
+    niches, sizes = np.array(plan.cell_niches)[owners], np.array(plan.niche_sizes)
+    start = sizes[niches] / np.bincount(niches)[niches]
+    floors = np.zeros(len(owners))
+    for niche in np.unique(niches) if len(sizes) > 1 else ():
+        members = np.flatnonzero(niches == niche)
+        reference = habitat.reference(owners[members[0]])
+        floors[min(members, key=lambda index: reference.fid(pool.pick(index)))] = _NICHE_FLOOR * sizes[niche]
+    return mixing.fit(pool, habitat.scorer.reference, start / start.sum(), floors, habitat.config.mixture.balance)
+
+
+def _best_neighbourhood(habitat: Habitat, cells: Sequence[CellFiles], pool: Profile) -> Array:
+    places = {files.cell: place for place, files in enumerate(cells)}
+    candidates = np.zeros((len(cells), len(cells)))
+    for row, files in zip(candidates, cells, strict=True):
+        for cell, weight in zip((files.cell, *habitat.plan.neighbours(files.cell)), files.mixture_weights, strict=True):
+            row[places.get(cell, places[files.cell])] += weight
+    objective, reference = habitat.config.mixture.objective, habitat.scorer.reference
+    best: Array = min(candidates, key=lambda weights: mixing.cost(objective, reference, pool.mixed(weights)))
+    return best
+
+
+def assemble(habitat: Habitat, blobs: Blobs, task: Assemble, run_id: str) -> Result:
+    plan, scorer = habitat.plan, habitat.scorer
+    present = {files.cell for files in task.cells}
+    covered = {plan.cell_niches[cell] for cell in present}
+    mixture = combine(
+        [(mixture_file.load(blobs.verified(blob)), weight) for blob, weight in task.weights.items()],
+        dataset=plan.config.dataset,
+        run=run_id,
+        missing_cells=sorted(set(range(plan.grid.size)) - present),
+        missing_data=sum(size for niche, size in enumerate(plan.niche_sizes) if niche not in covered),
+    ).to(habitat.device)
+    count = 10 * plan.config.score_samples
+    profile = scorer.profile(mixture.network_batches(count, plan.config.seed))
+    score = Score(
+        scorer=scorer.name, samples=count, fid=scorer.reference.fid(profile), tvd=scorer.reference.tvd(profile)
+    )
+    mixture.manifest = mixture.manifest.model_copy(update={"score": score})
+    return Result(
+        cells=len(present),
+        score=score.fid,
+        mixture=blobs.put([mixture_file.encode(mixture)]),
+        picture=blobs.put([pictures.to_png(_picture(habitat, blobs, task.cells, mixture))]),
+        log=task.log,
+    )
+
+
+def _picture(habitat: Habitat, blobs: Blobs, cells: Sequence[CellFiles], mixture: Mixture) -> Image.Image:
+    """The mixture's samples, and beside them each cell's."""
+    space = mixture.manifest.space
+    samples = pictures.picture(mixture.sample(100 if space.is_image else 10_000, 0).cpu().numpy(), space)
+    previews = {files.cell: blobs.read(files.preview) for files in cells}
+    return pictures.side_by_side(samples, pictures.torus(previews, habitat.plan.grid, habitat.plan.cell_niches))

@@ -1,0 +1,62 @@
+"""Turns a request into a plan: makes the scorer, sizes the grid and cuts the niches."""
+
+import math
+
+import torch
+
+from lipnode.node.cell.habitat import NicheMeta
+from lipnode.node.data.dataset import Dataset
+from lipnode.node.errors import InputError
+from lipnode.node.gan import statedict
+from lipnode.node.gan.recipe import Recipe
+from lipnode.node.orders import Resolve
+from lipnode.node.scoring.making import scorer_for
+from lipnode.node.scoring.niches import Niches, automatic_count, find_niches
+from lipnode.node.store.blobs import Blobs
+from lipnode.node.store.formats import Plan, Request
+from lipnode.protocol.grid import Grid
+from lipnode.protocol.runs import Resolution
+
+# Cells beyond the lanes take turns. Up to this many still pay, because each has an easier niche to learn.
+_WORTHWHILE_NICHES = 12
+_LARGEST_AUTOMATIC = 256
+
+
+def automatic_grid(lanes: int, niches: int) -> Grid:
+    """The squarest grid that gives every lane equally many cells, and has the niches that pay."""
+    lanes = min(max(lanes, 1), _LARGEST_AUTOMATIC)
+    cells = lanes * max(1, min(niches, _WORTHWHILE_NICHES) // lanes)
+    rows = max(side for side in range(1, math.isqrt(cells) + 1) if cells % side == 0)
+    return Grid(rows, cells // rows)
+
+
+def resolve(task: Resolve, blobs: Blobs) -> Resolution:
+    request = Request.parse(blobs.read(task.request))
+    config, data = request.config, request.data
+    Recipe.of(
+        config, data.space, torch.device("meta")
+    )  # Networks that cannot fit the data fail now, not on every node.
+    dataset = Dataset.open(blobs.path(data.blob))
+    count = automatic_count(data.count) if config.niches == "auto" else config.niches
+    grid = automatic_grid(task.lanes, count) if config.grid == "auto" else config.grid
+    if config.niches != "auto" and config.grid == "auto" and grid.size < count:
+        grid = automatic_grid(count, count)
+    if config.niches != "auto" and count > min(grid.size, data.count // 2):
+        raise InputError(f"niches: {count} is too many for {grid.size} cells and {data.count} samples")
+    scorer = scorer_for(dataset, data.blob, config.scorer, task.cache)
+    niches, rows = Niches([], [1.0], [0] * grid.size), None
+    if (count := min(count, grid.size)) > 1:
+        niches = find_niches(dataset, scorer, grid, count, config.seed)
+        named = {str(niche): members.int() for niche, members in enumerate(niches.rows)}
+        rows = blobs.put(statedict.encode(NicheMeta(scorer=scorer.name), named))
+    plan = Plan(
+        config=config.model_copy(update={"grid": grid, "niches": count, "scorer": scorer.spec.kind}),
+        grid=grid,
+        data=data,
+        scorer=blobs.put(scorer.encode()),
+        scorer_name=scorer.name,
+        niche_rows=rows,
+        cell_niches=tuple(niches.of_cells),
+        niche_sizes=tuple(niches.sizes),
+    )
+    return Resolution(blob=blobs.put([plan.encode()]), rows=grid.rows, columns=grid.columns)
