@@ -15,6 +15,7 @@ from lipnode.protocol.records import Hash, Id, Message, Natural
 Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
 
 
+@functools.lru_cache(4096, typed=True)
 def short_hash(*parts: object) -> str:
     return hashlib.sha256("/".join(map(str, parts)).encode()).hexdigest()[:12]
 

@@ -1,0 +1,1 @@
+"""A seeded simulator that drives the real protocol and codec. Only the disk, the network and training are fake."""
