@@ -21,7 +21,7 @@ training:
   average_decay: 0
 evolution:
   tournament: 2
-  margin: 0
+  screening: false
   averaging: false
   fitness: average
   measure: bce

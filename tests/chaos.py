@@ -38,7 +38,7 @@ def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=40, lo
     elif kind == "replace all":
         for _ in range(hosts):
             alive.append(newcomer := add_node())
-            wait_for(lambda: any(each["slots"] for each in newcomer.status["nodes"][:1]), 240)  # noqa: B023
+            wait_for(lambda: any(each["slots"] for each in newcomer.status["nodes"][:1]), 240)
             alive.pop(0).kill()
         story.append("replaced every machine")
     for _ in range(faults if kind == "mixed" else 0):

@@ -43,6 +43,7 @@ class StateMeta(CentreMeta):
     steps: tuple[Natural, Natural]
     position: Natural
     balance: FiniteFloat
+    best_score: FiniteFloat | None
 
 
 def is_milestone(generation: int) -> bool:
@@ -77,11 +78,8 @@ class Archive:
 
     def checkpoint(self, cell: Cell, earlier: Iterable[Snapshot], weights: tuple[str, ...] = ()) -> CellFiles:
         pair, habitat = cell.pair, self._habitat
-        assert cell.profile is not None
-        sides, tensors = (
-            (pair.generator, pair.discriminator),
-            _named("average", self._layouts["generator"], pair.average),
-        )
+        sides = (pair.generator, pair.discriminator)
+        tensors = _named("average", self._layouts["generator"], pair.average)
         for (name, layout), side in zip(self._layouts.items(), sides, strict=True):
             for part in _PARTS:
                 tensors |= _named(f"{name}.{part}", layout, getattr(side, part))
@@ -92,25 +90,26 @@ class Archive:
             steps=(sides[0].steps, sides[1].steps),
             position=cell.position,
             balance=pair.balance,
+            best_score=cell.best_score,
         )
         generator, space = self._export(cell), habitat.recipe.space
         preview = pictures.picture(generator.sample(16 if space.is_image else 2000, 0).cpu().numpy(), space, 128)
         kept = [each for each in earlier if each.generation < cell.generation and is_milestone(each.generation)]
-        snapshot = Snapshot(
-            generation=cell.generation,
-            generator=self._blobs.put([mixture_file.encode(generator)]),
-            profile=self._put_profile(cell.profile),
-        )
         return CellFiles(
             cell=cell.number,
             generation=cell.generation,
             score=cell.score,
             state=self._blobs.put(statedict.encode(meta, tensors)),
             preview=self._blobs.put([pictures.to_png(preview)]),
-            snapshots=(*kept, snapshot)[-1 - habitat.config.mixture.snapshots :],
+            snapshots=(*kept, self.snapshot(cell, generator))[-1 - habitat.config.mixture.snapshots :],
             mixture_weights=cell.mixture_weights,
             weights=weights,
         )
+
+    def snapshot(self, cell: Cell, exported: Mixture | None = None) -> Snapshot:
+        assert cell.profile is not None
+        generator = self._blobs.put([mixture_file.encode(exported or self._export(cell))])
+        return Snapshot(generation=cell.generation, generator=generator, profile=self._put_profile(cell.profile))
 
     def restore(self, files: CellFiles) -> Cell:
         meta, tensors = statedict.decode(self._blobs.verified(files.state), StateMeta)
@@ -124,7 +123,16 @@ class Archive:
             sides.append(Trainee(weights, first, second, steps, rate))
         pair = Pair(sides[0], sides[1], self._row("average", self._layouts["generator"], tensors), meta.balance)
         profile = self._profile(files.snapshots[-1])
-        return Cell(meta.cell, meta.generation, pair, meta.position, files.score, profile, files.mixture_weights)
+        return Cell(
+            meta.cell,
+            meta.generation,
+            pair,
+            meta.position,
+            files.score,
+            profile,
+            files.mixture_weights,
+            meta.best_score,
+        )
 
     def finalised(self, files: CellFiles, beat: Callable[[], None]) -> CellFiles:
         """With profiles of enough samples to fit a mixture to."""

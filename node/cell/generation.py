@@ -61,14 +61,8 @@ class Coevolution:
     def generation(
         self, cells: Sequence[Cell], neighbours: Sequence[Sequence[Centre]], interrupted: Callable[[], bool] = bool
     ) -> list[Outcome]:
-        evolution = self._config.evolution
         hoods = [self._gather(cell, around) for cell, around in zip(cells, neighbours, strict=True)]
-        contest = None
-        if evolution.selection and any(neighbours):
-            contest = self._contest(hoods)
-            fitness = contest.enter(*([hood.populations[side] for hood in hoods] for side in SIDES))
-            for hood, *by_side in zip(hoods, *fitness, strict=True):
-                hood.selected = [operators.select(values, evolution, hood.rng) for values in by_side]
+        contest = self._select(hoods) if self._config.evolution.selection else None
         lessons = [self._lesson(hood) for hood in hoods]
         trained = self.trainer.train(lessons, interrupted)
         healthy = _are_healthy([each.pair for each in trained])
@@ -79,7 +73,7 @@ class Coevolution:
         profiles = self._profiles(hoods, centres)
         return [
             Outcome(
-                self._successor(hood, centres[index], profiles.pick(index), trained[index].steps),
+                self._successor(hood, centres[index], profiles.pick(index), trained[index].steps, parents[index]),
                 trained[index],
                 self._config.training.loss[lessons[index].loss],
                 [hood.populations[side][parents[index][side]].cell for side in SIDES],
@@ -101,6 +95,38 @@ class Coevolution:
         centres = [cell.centre, *neighbours]
         populations = [[each.generator for each in centres], [each.discriminator for each in centres]]
         return _Neighbourhood(cell, neighbours, np.random.default_rng(self._habitat.seed(cell)), populations)
+
+    def _select(self, hoods: Sequence[_Neighbourhood]) -> Contest | None:
+        """Evaluate all pairs and hold the tournaments, unless no fitness could change anything."""
+        evolution, entrants = self._config.evolution, [self._entrants(hood) for hood in hoods]
+        replaces = evolution.replacement == "best" and any(hood.neighbours for hood in hoods)
+        if not replaces and max(map(len, entrants)) == 1:
+            for hood, (only,) in zip(hoods, entrants, strict=True):
+                hood.selected = [only, only]
+            return None
+        contest = self._contest(hoods)
+        fitness = contest.enter(*([hood.populations[side] for hood in hoods] for side in SIDES))
+        for hood, allowed, *by_side in zip(hoods, entrants, *fitness, strict=True):
+            size = len(allowed) if evolution.tournament == "all" else evolution.tournament
+            hood.selected = [operators.select(values, allowed, size, hood.rng) for values in by_side]
+        return contest
+
+    def _entrants(self, hood: _Neighbourhood) -> list[int]:
+        if not self._config.evolution.screening:
+            return list(range(1 + len(hood.neighbours)))
+        cell, reference = hood.cell, self._habitat.reference(hood.cell.number)
+        own = cell.score
+        if own is not None and operators.is_ruined(own, cell.best_score or own, reference.variance):
+            own = None
+        # Kin have just been averaged in, so they matter here only to a cell that needs a fresh start.
+        trained = [(index, each) for index, each in enumerate(hood.neighbours, 1) if each.generation]
+        kin = {index for index, each in trained if self._habitat.are_kin(cell.number, each.cell)}
+        scores = {
+            index: reference.fid(each.profile)
+            for index, each in trained
+            if each.profile and (index in kin) == (own is None and bool(kin))
+        }
+        return operators.screen(own, scores)
 
     def _contest(self, hoods: Sequence[_Neighbourhood]) -> Contest:
         """All of a neighbourhood is judged on the centre's own share of the data."""
@@ -156,17 +182,18 @@ class Coevolution:
         batches = latents.tensor_split(max(1, latents.shape[1] // size), 1)
         return habitat.scorer.profile(self._arena.draw(averages, batch) for batch in batches)
 
-    def _successor(self, hood: _Neighbourhood, pair: Pair, profile: Profile, steps: int) -> Cell:
+    def _successor(self, hood: _Neighbourhood, pair: Pair, profile: Profile, steps: int, parents: list[int]) -> Cell:
         cell, reference = hood.cell, self._habitat.reference(hood.cell.number)
-        evolves = self._config.mixture.method == "evolved"
+        score, evolves = reference.fid(profile), self._config.mixture.method == "evolved"
         return Cell(
             cell.number,
             cell.generation + 1,
             pair,
             cell.position + steps * self._config.training.batch_size,
-            reference.fid(profile),
+            score,
             profile,
             self._evolve_mixture(hood, profile) if evolves else (),
+            score if parents[GENERATOR] or cell.best_score is None else min(score, cell.best_score),
         )
 
     def _evolve_mixture(self, hood: _Neighbourhood, own: Profile) -> tuple[float, ...]:

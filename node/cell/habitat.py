@@ -2,7 +2,7 @@
 
 import torch
 
-from lipnode.node.cell.state import Cell, Centre
+from lipnode.node.cell.state import Cell
 from lipnode.node.config.schema import Section
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share, derive_seed
@@ -67,20 +67,17 @@ class Habitat:
         evolution, niches = self.config.evolution, self.plan.cell_niches
         return evolution.averaging and evolution.exchange and niches[cell] == niches[other]
 
-    def newborn(self, cell: int, parent: Centre | None = None) -> Cell:
+    def newborn(self, cell: int) -> Cell:
         """Kin start from the same weights, or their average would mean nothing."""
-        if parent:
-            sides = [Trainee.starting(side.weights, side.rate) for side in (parent.generator, parent.discriminator)]
-        else:
-            eldest = next(other for other in range(cell + 1) if other == cell or self.are_kin(cell, other))
-            sides = [
-                Trainee.starting(
-                    layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device),
-                    self.config.training.learning_rate,
-                )
-                for side, layout in enumerate((self.recipe.generator, self.recipe.discriminator))
-            ]
-        return Cell(cell, 0, Pair(sides[0], sides[1], sides[0].weights))
+        eldest = next(other for other in range(cell + 1) if other == cell or self.are_kin(cell, other))
+        generator, discriminator = (
+            Trainee.starting(
+                layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device),
+                self.config.training.learning_rate,
+            )
+            for side, layout in enumerate((self.recipe.generator, self.recipe.discriminator))
+        )
+        return Cell(cell, 0, Pair(generator, discriminator, generator.weights))
 
     def _niche(self, cell: int) -> torch.Tensor:
         return self._niches[self.plan.cell_niches[cell]]

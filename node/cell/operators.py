@@ -10,13 +10,28 @@ from lipnode.node.cell.state import Individual
 from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.gan.learner import Trainee
 
+# A neighbour's FID must be below this part of a cell's own to challenge it: scores are noisy, and a swap costs the
+# cell its optimiser and its average.
+_CLEARLY_BETTER = 0.7
 
-def select(fitness: np.ndarray, evolution: Evolution, rng: np.random.Generator) -> int:
-    """The winner of a tournament. A neighbour must beat the cell's own individual by the margin."""
-    size = len(fitness) if evolution.tournament == "all" else min(evolution.tournament, len(fitness))
-    entrants = sorted(rng.choice(len(fitness), size, replace=False).tolist())
-    winner: int = min(entrants, key=lambda index: fitness[index] + (evolution.margin if index else 0))
-    return winner
+
+def is_ruined(score: float, best_score: float, variance: float) -> bool:
+    """Far worse than it has been, and nearly as bad as a collapse onto one point, whose FID is the data's variance."""
+    return score > max(3 * best_score, variance / 2)
+
+
+def screen(own: float | None, neighbours: dict[int, float]) -> list[int]:
+    """Who may enter the tournament, by FID on the cell's own niche. A cell that is new or ruined has no score.
+
+    A discriminator from another niche is no fair judge, so fitness alone would often swap a good cell for a stranger.
+    """
+    return [index for index, score in neighbours.items() if own is None or score < _CLEARLY_BETTER * own] or [0]
+
+
+def select(fitness: np.ndarray, entrants: Sequence[int], size: int, rng: np.random.Generator) -> int:
+    """The fittest of a tournament."""
+    drawn: list[int] = rng.choice(entrants, min(size, len(entrants)), replace=False).tolist()
+    return min(drawn, key=lambda index: (fitness[index], index))
 
 
 def mutate(rate: float, base_rate: float, mutation: Mutation, steps: int, rng: np.random.Generator) -> float:

@@ -21,7 +21,7 @@ class Centre(NamedTuple):
     generation: int
     generator: Individual
     discriminator: Individual
-    # Only where neighbourhoods evolve their mixture weights.
+    # Of the averaged generator, once there has been a generation.
     profile: Profile | None = None
 
 
@@ -34,10 +34,10 @@ class Cell(NamedTuple):
     score: float | None = None
     profile: Profile | None = None
     mixture_weights: tuple[float, ...] = ()
+    # Since it last took another cell's generator.
+    best_score: float | None = None
 
     @property
     def centre(self) -> Centre:
         sides = (Individual(side.weights, side.rate, self.number) for side in self.pair[:2])
-        return Centre(
-            self.number, self.generation, next(sides), next(sides), self.profile if self.mixture_weights else None
-        )
+        return Centre(self.number, self.generation, next(sides), next(sides), self.profile)

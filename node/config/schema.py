@@ -70,9 +70,9 @@ class Evolution(Section):
     exchange: bool = True
     selection: bool = True
     tournament: Literal["all"] | Count = "all"
-    margin: Annotated[Real, Field(ge=0)] = 0.1
+    screening: bool = True
     averaging: bool = True
-    fitness: Literal["average", "worst", "best"] = "worst"
+    fitness: Literal["average", "worst", "best"] = "average"
     measure: Literal["rank", "bce"] = "rank"
     fitness_samples: Annotated[Count, Field(ge=2, le=100_000)] = 200
     replacement: Literal["offspring", "best"] = "offspring"

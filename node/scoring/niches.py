@@ -15,8 +15,9 @@ from lipnode.protocol.grid import Grid
 MIN_NICHE_SAMPLES = 2000
 # Each niche is within this factor of the mean size.
 _TOLERANCE = 1.3
-# The part of each niche's size that is added from just outside it, so that no seam is left between niches.
-_OVERLAP = 0.03
+# A niche also takes the samples that it only just lost, so that no seam is left between niches. "Only just" is this
+# part of its members' usual squared distance, so niches with a real gap between them share nothing.
+_OVERLAP = 0.15
 _FITTED_SAMPLES = 12_000
 _RESTARTS = 3
 
@@ -44,8 +45,10 @@ def find_niches(dataset: Dataset, scorer: Scorer, grid: Grid, count: int, seed: 
     for niche, (centre, price) in enumerate(zip(centres, prices, strict=True)):
         # Duplicated samples can leave a cluster empty. It then gets the nearest, and shares them with their owner.
         size = int((owner == niche).sum()) or len(dataset) // count
-        beyond = torch.where(owner == niche, -1, (features - centre).square().sum(1) + price - least)
-        rows.append(beyond.topk(min(len(dataset), round(size * (1 + _OVERLAP))), largest=False).indices.sort().values)
+        distances = (features - centre).square().sum(1)
+        lost_by, order = torch.where(owner == niche, -1, distances + price - least).sort()
+        near = int((lost_by < _OVERLAP * distances[order[:size]].median()).sum())
+        rows.append(order[: min(max(size, near), round(size * _TOLERANCE))].sort().values)
         sizes.append(size)
     return Niches(rows, [size / sum(sizes) for size in sizes], _lay_out(centres, sizes, grid, seed))
 

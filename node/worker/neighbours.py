@@ -29,12 +29,11 @@ class Neighbours:
         if not config.evolution.exchange:
             return [self._first(number) for number in numbers] if config.evolution.selection else []
         if not config.lockstep:
-            return self.newest(cell.number)
+            return self._newest(numbers)
         centres = [self._at(number, cell.generation) for number in numbers]
         return None if any(centre is None for centre in centres) else [centre for centre in centres if centre]
 
-    def newest(self, cell: int) -> list[Centre]:
-        numbers = self._habitat.plan.neighbours(cell)
+    def _newest(self, numbers: tuple[int, ...]) -> list[Centre]:
         centres = (self._get(number, max(self._generations(number), default=0)) for number in numbers)
         return [centre for centre in centres if centre and centre.generation]
 

@@ -71,7 +71,7 @@ class Shop:
             tenant.published = {files.generation - age: blob for age, blob in enumerate(files.weights)}
             self._scribe.record(tenant, Entry(publish=self._is_watched(number, orders)))
         elif tenant is None:
-            tenant = Tenant(order.tenure, self.habitat.newborn(number, self._parent(number)))
+            tenant = Tenant(order.tenure, self.habitat.newborn(number))
         self._tenants[number] = tenant
         generation = tenant.cell.generation
         if generation >= (self.job.generations or math.inf) or (orders.ending and generation):
@@ -80,15 +80,6 @@ class Shop:
         elif order.action == "release":
             self._scribe.record(tenant, Entry(checkpoint=True, released=True))
             self._end(number, order.tenure)
-
-    def _parent(self, number: int) -> Centre | None:
-        """A cell without a checkpoint, among neighbours that are well under way, was lost: it regrows from one."""
-        if self._config.lockstep or not self._config.evolution.exchange:
-            return None
-        grown = [centre for centre in self._neighbours.newest(number) if centre.generation > 1]
-        return max(
-            grown, key=lambda centre: (self.habitat.are_kin(number, centre.cell), centre.generation), default=None
-        )
 
     def _end(self, number: int, tenure: int) -> None:
         self._ended[number] = tenure

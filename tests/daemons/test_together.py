@@ -58,7 +58,13 @@ def first_cells(node):
 
 
 def test_a_seed_gives_the_same_weights_in_lockstep_on_one_daemon_and_on_two(lab):
-    run = {"lockstep": "true", "generations": 4, "niches": 1, "evolution__tournament": 2, "evolution__margin": 0}
+    run = {
+        "lockstep": "true",
+        "generations": 4,
+        "niches": 1,
+        "evolution__tournament": 2,
+        "evolution__screening": "false",
+    }
     alone = lab.loner().start(*tiny(**run))
     first = lab.node("first").start(*tiny(**run, min_nodes=2))
     second = lab.node("second").start("--exit-when-idle", "--out", first.out, join=[first])

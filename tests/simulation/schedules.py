@@ -7,7 +7,7 @@ from lipnode.protocol.timing import Timing
 from tests.simulation.machine import Machine, promise
 from tests.simulation.world import World
 
-# Most schedules run on short waits, which makes races likelier and schedules cheaper. Every eighth runs on the real ones.
+# Most schedules run on short waits, which makes races likelier and schedules cheaper. Every eighth has the real ones.
 BRISK = Timing(round=1, dead_after=6, settle=2, minority_wait=6)
 PATIENCE_ROUNDS = 600
 

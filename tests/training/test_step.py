@@ -1,0 +1,138 @@
+"""Every fast way of running the step, against ordinary modules and torch's own Adam."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits as bce
+
+from lipnode.node.config.loading import load_config
+from lipnode.node.config.space import Space
+from lipnode.node.data.dataset import Dataset, Scaling
+from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.losses import LOSSES, WGAN_CLIP
+from lipnode.node.gan.recipe import Recipe
+from lipnode.node.gan.trainer import Lesson, Pair, Trainer
+
+BATCH, STEPS = 16, 4
+SPACE = Space(shape=(8, 8, 3))
+SMALL = [
+    "network.width=8",
+    "network.latent=4",
+    f"training.batch_size={BATCH}",
+    f"samples_per_generation={BATCH * STEPS}",
+]
+
+
+@pytest.fixture(autouse=True)
+def exact_convolutions():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def prepare(device, *overrides, precision="fp32"):
+    config = load_config("mnist", [*SMALL, f"training.precision={precision}", *overrides])
+    samples = torch.randint(
+        256, (BATCH * STEPS, *SPACE.shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    return Recipe.of(config, SPACE, device), Dataset(SPACE, samples, None, Scaling(SPACE, device)).serving(device)
+
+
+def lesson(recipe, seed, rate=1e-3, loss=0):
+    layouts = (recipe.generator, recipe.discriminator)
+    sides = [Trainee.starting(layout.fresh(seed, recipe.device), rate) for layout in layouts]
+    rivals = [[layout.fresh(seed + 10 + n, recipe.device) for n in range(1 + seed)] for layout in layouts]
+    rows = torch.arange(BATCH * STEPS, device=recipe.device).roll(seed)
+    return Lesson(Pair(*sides, sides[0].weights), rows, seed, loss, *rivals)
+
+
+def movement(before, after):
+    return torch.cat([new.weights - old.weights for old, new in zip(before[:2], after[:2], strict=True)])
+
+
+def assert_moved_alike(moved, expected, tolerance=0.02):
+    assert expected.norm() > 0
+    assert (moved - expected).norm() / expected.norm() < tolerance
+
+
+@pytest.mark.parametrize("kind", ["perceptron", "dcgan"])
+@pytest.mark.parametrize("every", [1, 2])
+def test_the_step_is_an_ordinary_gan_step(device, kind, every):
+    recipe, dataset = prepare(device, f"network.kind={kind}", f"training.discriminator_every={every}")
+    given = lesson(recipe, 0)
+    (trained,) = Trainer(recipe, dataset, 1).train([given])
+
+    layouts = (recipe.generator, recipe.discriminator)
+    networks = [
+        copy.deepcopy(layout.materialised(side.weights)) for layout, side in zip(layouts, given.pair, strict=False)
+    ]
+    generator, discriminator = networks
+    optimisers = [torch.optim.Adam(network.parameters(), 1e-3, recipe.training.betas) for network in networks]
+    latents = torch.randn(STEPS, BATCH, 4, generator=torch.Generator(device).manual_seed(0), device=device)
+    ones = torch.ones(BATCH, device=device)
+    for step, rows in enumerate(given.rows.split(BATCH)):
+        if step % every == 0:
+            optimisers[1].zero_grad()
+            real, fake = dataset.batch(rows), generator(latents[step]).detach()
+            (bce(discriminator(real), ones) + bce(discriminator(fake), 0 * ones)).backward()
+            optimisers[1].step()
+        optimisers[0].zero_grad()
+        bce(discriminator(generator(latents[step])), ones).backward()
+        optimisers[0].step()
+    rows = [
+        layout.row(dict(network.named_parameters()), device) for layout, network in zip(layouts, networks, strict=True)
+    ]
+    assert_moved_alike(
+        movement(given.pair, trained.pair), movement(given.pair, [Trainee.starting(row, 0) for row in rows])
+    )
+    assert (trained.pair.generator.steps, trained.pair.discriminator.steps) == (STEPS, STEPS // every)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [],
+        ["network.kind=dcgan"],
+        ["training.opponent=random"],
+        ["training.loss=[minimax, wgan, relativistic]"],
+        ["training.loss=[began, began, began]"],
+    ],
+    ids=str,
+)
+def test_a_stack_trains_each_cell_as_it_would_train_alone(device, overrides):
+    recipe, dataset = prepare(device, *overrides)
+    lessons = [lesson(recipe, seed, 1e-3 * (1 + seed), seed % len(recipe.training.loss)) for seed in range(3)]
+    stack, single = Trainer(recipe, dataset, 3), Trainer(recipe, dataset, 1, capture=False)
+    stack.train(lessons[::-1])  # Nothing may linger from the cells that had the rows before.
+    for given, together in zip(lessons, stack.train(lessons), strict=True):
+        (alone,) = single.train([given])
+        assert_moved_alike(movement(given.pair, together.pair), movement(given.pair, alone.pair))
+        assert_moved_alike(together.pair.average - given.pair.average, alone.pair.average - given.pair.average)
+        assert together.generator_loss == pytest.approx(alone.generator_loss, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["perceptron", "dcgan"])
+def test_bf16_follows_fp32(device, kind):
+    moved = []
+    for precision in ("bf16", "fp32"):
+        recipe, dataset = prepare(device, f"network.kind={kind}", precision=precision)
+        given = lesson(recipe, 0)
+        moved.append(movement(given.pair, Trainer(recipe, dataset, 1).train([given])[0].pair))
+    assert torch.cosine_similarity(*moved, dim=0) > 0.9
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_loss_trains_in_a_stack(device, loss):
+    recipe, dataset = prepare(device, f"training.loss={loss}", "network.kind=dcgan", precision="auto")
+    lessons = [lesson(recipe, seed) for seed in range(2)]
+    for given, trained in zip(lessons, Trainer(recipe, dataset, 2).train(lessons), strict=True):
+        assert 0 < (trained.pair.generator.weights - given.pair.generator.weights).abs().max() < 0.01
+        assert (trained.pair.discriminator.weights.abs().max() <= WGAN_CLIP) == (loss == "wgan")
+
+
+def test_an_interrupted_generation_says_how_far_it_got(device):
+    recipe, dataset = prepare(device)
+    recipe = recipe.__class__(**{**vars(recipe), "steps": 48})
+    given = lesson(recipe, 0)
+    (trained,) = Trainer(recipe, dataset, 1).train([given._replace(rows=given.rows.repeat(12))], lambda: True)
+    assert 0 < trained.steps == trained.pair.generator.steps < 48
