@@ -88,7 +88,10 @@ _REACHING = [
         help="Find peers by zeroconf. [default: on]",
     ),
 ]
+_PLUGIN = _option("plugin", PATH, "A Python file of networks, losses or datasets. Repeatable.", multiple=True)
 _HOSTING = [
+    _PLUGIN,
+    _option("metrics", ADDRESS, "Serve Prometheus metrics here, without TLS."),
     _option("listen", ADDRESS, f"[default: every interface, on port {DEFAULT_PORT} or a free one]"),
     _option("advertise", ADDRESS, "An address that peers should use, as behind NAT. Repeatable.", multiple=True),
     _option("device", DEVICE, "cpu, cuda or cuda:N. Repeatable. [default: every GPU, or else the CPU]", multiple=True),
@@ -118,8 +121,9 @@ def _read_node_file(context: click.Context, parameter: click.Parameter, chosen: 
         option = options[key]
         if option.multiple and not isinstance(value, list):
             value = option.type.split_envvar_value(str(value))
-        elif option.type is PATH:
-            value = path.parent / Path(str(value)).expanduser()
+        if option.type is PATH:
+            paths = [path.parent / Path(str(each)).expanduser() for each in (value if option.multiple else [value])]
+            value = paths if option.multiple else paths[0]
         try:
             option.type_cast_value(context, value if option.multiple else str(value))
         except click.BadParameter as error:
@@ -146,6 +150,10 @@ def _with(options: list[click.Option]) -> Callable[[click.Command], click.Comman
         @functools.wraps(callback)
         def invoke(**values: Any) -> None:
             given = {field.name: values.pop(field.name, None) for field in dataclasses.fields(NodeOptions)}
+            if given["plugin"]:
+                from lipnode.node.config import plugins
+
+                plugins.use(given["plugin"])
             callback(options=NodeOptions(**{key: v for key, v in given.items() if v not in (None, ())}), **values)
 
         command.callback = invoke
@@ -156,4 +164,5 @@ def _with(options: list[click.Option]) -> Callable[[click.Command], click.Comman
 
 
 reaching = _with(_REACHING)
+using = _with([*_REACHING, _PLUGIN])
 hosting = _with([*_REACHING, *_HOSTING])

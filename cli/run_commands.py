@@ -33,6 +33,7 @@ def _interrupt(number: int, frame: object) -> None:
 def run_options(command: F) -> F:
     for option in (
         click.option("--again", is_flag=True, help="Train anew, though the same run was trained before."),
+        click.option("--from", "ancestor", metavar="MIXTURE|RUN_ID", help="Fine-tune a mixture, or a stored run."),
         click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
         click.option("--data", type=PATH, help="The training data. Only one machine needs it."),
     ):
@@ -51,6 +52,7 @@ def start(
     run: str | None,
     data: Path | None,
     overrides: tuple[str, ...],
+    ancestor: str | None,
     again: bool,
     out: Path | None,
     exit_when_idle: bool,
@@ -62,8 +64,8 @@ def start(
     from lipnode.cli import following, submitting
     from lipnode.node.config.loading import load_config
 
-    if run is None and (data or overrides or again):
-        raise InputError("--data, --set and --again describe a run; name one, as in `lipnode start mnist`")
+    if run is None and (data or overrides or ancestor or again):
+        raise InputError("--data, --set, --from and --again describe a run; name one, as in `lipnode start mnist`")
     config = load_config(run, overrides) if run else None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
@@ -79,7 +81,7 @@ def start(
                 stack.enter_context(Host(options, serving=config is None))
                 client = clients.local(options) or clients.connect(options)
             if config:
-                following.follow_own(client, submitting.Proposal(client, config, data, again), out)
+                following.follow_own(client, submitting.Proposal(client, config, data, ancestor, again), out)
             else:
                 following.serve(client, out, exit_when_idle)
     except Interruption as interruption:
@@ -87,18 +89,20 @@ def start(
         sys.exit(128 + interruption.number if config else 0)
 
 
-@node_options.reaching
+@node_options.using
 @click.command()
 @click.argument("run")
 @run_options
-def submit(options: NodeOptions, run: str, data: Path | None, overrides: tuple[str, ...], again: bool) -> None:
+def submit(
+    options: NodeOptions, run: str, data: Path | None, overrides: tuple[str, ...], ancestor: str | None, again: bool
+) -> None:
     """Hand RUN to the cluster without training here, and print its id."""
     from lipnode.cli import submitting
     from lipnode.node.config.loading import load_config
 
     config = load_config(run, overrides)
     client = clients.connect(options)
-    admitted = submitting.Proposal(client, config, data, again).submit()
+    admitted = submitting.Proposal(client, config, data, ancestor, again).submit()
     serving = client.status()["run"]
     if admitted.done:
         logger.info("this run has finished already; pass --again to train anew, or a higher limit to extend it")

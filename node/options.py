@@ -66,6 +66,8 @@ class NodeOptions:
     workers: int | None = None
     slots: int = MAX_CELLS
     name: str = field(default_factory=socket.gethostname)
+    plugin: tuple[Path, ...] = ()
+    metrics: Address | None = None
     disk_cap: int = 20 * 2**30
     minority_wait: float = 30.0
     hang_timeout: float = 120.0

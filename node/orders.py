@@ -46,7 +46,7 @@ class Resolve(Section):
     kind: Literal["resolve"] = "resolve"
     request: str
     lanes: int
-    has_gpu: bool
+    device: str
     cache: Path
 
 

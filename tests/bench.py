@@ -28,7 +28,7 @@ class Bench:
         if packed.blob not in blobs:
             blobs.put([path.read_bytes()], durable=False)
         request = blobs.put([Request(config=config, data=packed).encode()])
-        resolution = resolve(Resolve(request=request, lanes=2, has_gpu=device.type == "cuda", cache=folder), blobs)
+        resolution = resolve(Resolve(request=request, lanes=2, device=str(device), cache=folder), blobs)
         self.habitat = Habitat(Plan.parse(blobs.read(resolution.blob)), blobs, device)
         self.archive = Archive(self.habitat, blobs, "0" * 12)
         self.tenants = {number: Tenant(0, self.habitat.newborn(number)) for number in range(resolution.grid.size)}

@@ -1,16 +1,13 @@
 """A cell as blobs: the weights that neighbours read, and the checkpoint that restores or ends it."""
 
 from collections.abc import Callable, Iterable
-from typing import Annotated
 
 import torch
-from pydantic import Field, FiniteFloat
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from lipnode.node.cell.habitat import Habitat
-from lipnode.node.cell.state import Cell, Centre, Individual
-from lipnode.node.config.schema import Section
+from lipnode.node.cell.state import Cell, Centre, CentreMeta, Individual, StateMeta
 from lipnode.node.data import pictures
 from lipnode.node.errors import DamagedError
 from lipnode.node.gan import statedict
@@ -22,28 +19,12 @@ from lipnode.node.mixture.model import Manifest, Member, Mixture
 from lipnode.node.scoring.profile import Profile
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import CellFiles, Snapshot
-from lipnode.protocol.records import Natural
 
 _SIDES = ("generator", "discriminator")
 _PARTS = ("weights", "first_moment", "second_moment")
 _CALIBRATION_BATCHES = 8
 # The mixture's weights are fitted to about this many samples in all, so that it does not fit their noise.
 _FITTED_SAMPLES = 150_000
-
-Rate = Annotated[FiniteFloat, Field(gt=0)]
-
-
-class CentreMeta(Section):
-    cell: Natural
-    generation: Natural
-    rates: tuple[Rate, Rate]
-
-
-class StateMeta(CentreMeta):
-    steps: tuple[Natural, Natural]
-    position: Natural
-    balance: FiniteFloat
-    best_score: FiniteFloat | None
 
 
 def is_milestone(generation: int) -> bool:

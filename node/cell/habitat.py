@@ -2,7 +2,7 @@
 
 import torch
 
-from lipnode.node.cell.state import Cell
+from lipnode.node.cell.state import Cell, StateMeta
 from lipnode.node.config.schema import Section
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share, derive_seed
@@ -11,6 +11,7 @@ from lipnode.node.gan import statedict
 from lipnode.node.gan.learner import Trainee
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Pair
+from lipnode.node.mixture import file as mixture_file
 from lipnode.node.scoring.metrics import Reference
 from lipnode.node.scoring.scorer import Scorer
 from lipnode.node.store.blobs import Blobs
@@ -27,6 +28,7 @@ class NicheMeta(Section):
 class Habitat:
     def __init__(self, plan: Plan, blobs: Blobs, device: torch.device) -> None:
         self.plan, self.config, self.device = plan, plan.config, device
+        self._blobs = blobs
         self.recipe = Recipe.of(plan.config, plan.data.space, device)
         self.dataset = Dataset.open(blobs.path(plan.data.blob)).serving(device)
         self.scorer = Scorer.load(blobs.verified(plan.scorer)).to(device)
@@ -70,14 +72,25 @@ class Habitat:
     def newborn(self, cell: int) -> Cell:
         """Kin start from the same weights, or their average would mean nothing."""
         eldest = next(other for other in range(cell + 1) if other == cell or self.are_kin(cell, other))
-        generator, discriminator = (
-            Trainee.starting(
-                layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device),
-                self.config.training.learning_rate,
-            )
-            for side, layout in enumerate((self.recipe.generator, self.recipe.discriminator))
-        )
-        return Cell(cell, 0, Pair(generator, discriminator, generator.weights))
+        inherited, sides = self._inheritance(eldest), []
+        for side, layout in enumerate((self.recipe.generator, self.recipe.discriminator)):
+            if side < len(inherited):
+                weights = layout.row(inherited[side], self.device)
+            else:
+                weights = layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device)
+            sides.append(Trainee.starting(weights, self.config.training.learning_rate))
+        return Cell(cell, 0, Pair(sides[0], sides[1], sides[0].weights))
+
+    def _inheritance(self, cell: int) -> list[dict[str, torch.Tensor]]:
+        """In a run that starts from an earlier one: a generator's parameters, and a discriminator's if it has any."""
+        if not self.plan.ancestors:
+            return []
+        ancestor = self.plan.ancestors[cell % len(self.plan.ancestors)]
+        path = self._blobs.verified(ancestor.blob)
+        if ancestor.kind == "generator":
+            return [dict(mixture_file.load(path).generators[0].named_parameters())]
+        _, tensors = statedict.decode(path, StateMeta)
+        return [statedict.section(prefix, tensors) for prefix in ("average", "discriminator.weights")]
 
     def _niche(self, cell: int) -> torch.Tensor:
         return self._niches[self.plan.cell_niches[cell]]

@@ -1,11 +1,14 @@
 """A cell between generations, and what its neighbours see of it. Nothing here is changed in place."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from pydantic import Field, FiniteFloat
 from torch import Tensor
 
+from lipnode.node.config.schema import Section
 from lipnode.node.gan.trainer import Pair
 from lipnode.node.scoring.profile import Profile
+from lipnode.protocol.records import Natural
 
 
 class Individual(NamedTuple):
@@ -41,3 +44,20 @@ class Cell(NamedTuple):
     def centre(self) -> Centre:
         sides = (Individual(side.weights, side.rate, self.number) for side in self.pair[:2])
         return Centre(self.number, self.generation, next(sides), next(sides), self.profile)
+
+
+# The headers of the two as blobs.
+Rate = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class CentreMeta(Section):
+    cell: Natural
+    generation: Natural
+    rates: tuple[Rate, Rate]
+
+
+class StateMeta(CentreMeta):
+    steps: tuple[Natural, Natural]
+    position: Natural
+    balance: FiniteFloat
+    best_score: FiniteFloat | None

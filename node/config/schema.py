@@ -1,6 +1,9 @@
-"""Every setting of a run. The defaults are the default recipe; the presets state only what differs."""
+"""Every setting of a run. The defaults are the default recipe, and the presets state only what differs.
 
-from typing import Annotated, Literal, Self
+The reference in the docs is generated from this file, with each field's docstring as its description.
+"""
+
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -8,49 +11,72 @@ from lipnode.node.config.units import Count, Fraction, GridSize, Positive, Real,
 from lipnode.protocol.grid import Neighbourhood
 from lipnode.protocol.runs import Limits, Name
 
-LossName = Literal[
-    "non-saturating",
-    "minimax",
-    "heuristic",
-    "least-squares",
-    "hinge",
-    "wgan",
-    "wgan-gp",
-    "dragan",
-    "began",
-    "relativistic",
-]
-DatasetName = Literal["shapes", "ring8", "grid25", "mnist", "fashion-mnist"]
+LOSS_NAMES = (
+    *("non-saturating", "minimax", "heuristic", "least-squares", "hinge"),
+    *("wgan", "wgan-gp", "dragan", "began", "relativistic"),
+)
+NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual")
+DATASET_NAMES = ("files", "shapes", "ring8", "grid25", "mnist", "fashion-mnist", "cifar10", "celeba")
+ScorerName = Literal["auto", "classifier", "backbone", "random", "fourier"]
+SCORER_NAMES = get_args(ScorerName)
+
+# A built-in or a plugin. It is only ever looked up in a table, and never imported.
+PartName = Annotated[str, Field(pattern=r"^[A-Za-z][\w:-]{0,63}$")]
 Losses = Annotated[
-    tuple[LossName, ...],
+    tuple[PartName, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
+    Field(min_length=1, max_length=16),
 ]
 Decay = Annotated[Fraction, Field(lt=1)]
+Auto = Literal["auto"]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Network(Section):
-    kind: Literal["perceptron", "dcgan"] = "perceptron"
-    latent: Annotated[Count, Field(le=4096)] = 64
-    width: Annotated[Count, Field(le=16384)] = 256
+class Settings(Section):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Network(Settings):
+    kind: PartName = "perceptron"
+    """`perceptron`, `dcgan`, `residual`, a plugin's name, or `auto` to choose from the data's size and the device."""
+    latent: Annotated[Count, Field(le=4096)] = 32
+    """The length of a generator's input."""
+    width: Annotated[Count, Field(le=16384)] | None = None
+    """A perceptron's hidden units (256 if unset), or the channels of the largest maps (32 if unset)."""
     batch_norm: bool = True
+    """Batch norm in the generator."""
     minibatch_deviation: bool = True
+    """Show the discriminator how varied each batch is, which keeps modes from being dropped."""
+
+    @property
+    def units(self) -> int:
+        return self.width or (256 if self.kind == "perceptron" else 32)
 
 
-class Training(Section):
+class Training(Settings):
     loss: Losses = ("non-saturating",)
+    """A loss, or a list from which each cell draws one in each generation."""
     batch_size: Annotated[Count, Field(ge=2, le=65536)] = 100
-    learning_rate: Positive = 1e-3
+    """Real samples in a step."""
+    learning_rate: Positive = 1.5e-3
+    """Adam's first rate, for both networks."""
     betas: tuple[Decay, Decay] = (0.5, 0.99)
+    """Adam's decay rates."""
     discriminator_every: Annotated[Count, Field(le=16)] = 1
+    """The discriminator steps on every nth batch."""
     opponent: Literal["selected", "random"] = "selected"
+    """Train the selected pair together, or each against a random member of the neighbourhood in each batch."""
     penalty: Positive = 0.1
+    """The weight of the gradient penalty of `wgan-gp`, `dragan` and `relativistic`."""
+    augment: Auto | bool = "auto"
+    """Differentiable augmentation. `auto` is on for convolutional networks and fewer than 20,000 images."""
     average_decay: Decay = 0.995
+    """The decay of the averaged generator, which is the one that is scored and kept. 0 turns it off."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is bf16 for images on a device with instructions for it."""
 
     @model_validator(mode="after")
     def _began_stands_alone(self) -> Self:
@@ -59,32 +85,50 @@ class Training(Section):
         return self
 
 
-class Mutation(Section):
+class Mutation(Settings):
     kind: Literal["log-normal", "gaussian", "none"] = "log-normal"
+    """How the learning rates mutate: by a factor in each generation, or by a sum in each batch as in the papers."""
     probability: Fraction = 1.0
-    scale: Positive = 0.1
-    bound: Annotated[Real, Field(ge=1)] = 2.0
+    """The chance of each mutation."""
+    scale: Annotated[Positive, Field(le=10)] = 0.1
+    """The deviation of a mutation: of the rate's logarithm, or of the rate itself."""
+    bound: Annotated[Real, Field(ge=1)] = 1.5
+    """Rates stay within this factor of `training.learning_rate`."""
 
 
-class Evolution(Section):
+class Evolution(Settings):
     exchange: bool = True
+    """Whether cells see their neighbours' progress."""
     selection: bool = True
-    tournament: Literal["all"] | Count = "all"
+    """Whether a cell may go on from a neighbour's networks."""
     screening: bool = True
+    """A neighbour enters a tournament only if it scores clearly better on this cell's niche, or the cell is ruined."""
+    tournament: Literal["all"] | Count = "all"
+    """How many of the entrants are drawn to compete."""
     averaging: bool = True
+    """Neighbours that share a niche average their weights before each generation."""
     fitness: Literal["average", "worst", "best"] = "average"
+    """How a network's results against all its opponents combine."""
     measure: Literal["rank", "bce"] = "rank"
+    """One result: how often a fake outscores a real sample, which compares across losses, or the cross-entropy."""
     fitness_samples: Annotated[Count, Field(ge=2, le=100_000)] = 200
+    """Samples for each such result."""
     replacement: Literal["offspring", "best"] = "offspring"
+    """The new centre: always the trained pair, or the fittest of it and the neighbourhood."""
     mutation: Mutation = Mutation()
 
 
-class MixtureSearch(Section):
+class MixtureSearch(Settings):
     method: Literal["fitted", "evolved"] = "fitted"
+    """Fit weights over the whole grid at the end, or evolve each neighbourhood's and take the best neighbourhood."""
     objective: Literal["fid", "is"] = "fid"
+    """What `evolved` weights are judged by."""
     balance: Annotated[Real, Field(ge=0)] = 1.0
+    """How much class balance counts beside FID, for `fitted` weights."""
     sigma: Positive = 0.01
+    """The deviation of a mutation of `evolved` weights."""
     snapshots: Annotated[Whole, Field(ge=0, le=64)] = 4
+    """Earlier generators that each cell keeps, for the mixture and for `assemble`."""
 
     @model_validator(mode="after")
     def _fitting_needs_fid(self) -> Self:
@@ -93,22 +137,44 @@ class MixtureSearch(Section):
         return self
 
 
-class RunConfig(Section):
+class DataSettings(Settings):
+    dataset: PartName
+    """`files` for whatever `--data` names, a built-in dataset, `torchvision:NAME`, or a plugin's name."""
+    split: Literal["train", "test"] = "train"
+    """Which part of a dataset that has two."""
+    image_size: Literal["auto", 28, 32, 64, 128, 256] = "auto"
+    """Images are cropped square and scaled to this. `auto` is the largest that the data bears, up to 64."""
+
+
+class RunConfig(DataSettings):
     name: Annotated[Name, Field(coerce_numbers_to_str=True)]
-    dataset: DatasetName
-    grid: Literal["auto"] | GridSize = "auto"
+    """Names the run and its default folder. It defaults to the preset's or the file's name."""
+    grid: Auto | GridSize = "auto"
+    """Rows x columns. `auto` gives each core or GPU at hand equally many cells, about 12 in all if the data allows."""
     neighbourhood: Neighbourhood = "von-neumann"
+    """A `ring` runs through the cells in order of number."""
     radius: Annotated[Count, Field(le=64)] = 1
+    """The neighbourhood's reach."""
     generations: Count | None = None
+    """Each cell stops after this many."""
     time_limit: Seconds | None = None
+    """Training time, such as `90s`, `10m` or `8h`. Packing and waiting do not count."""
     min_nodes: Annotated[Count, Field(le=1024)] = 1
+    """The run starts when this many nodes are ready."""
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
+    """The source of all chance. Only in lockstep does it fix the result."""
     lockstep: bool = False
+    """Cells wait for their neighbours' previous generation, so that a seed gives the same weights."""
     samples_per_generation: Annotated[Count, Field(le=10**8)] = 60_000
-    niches: Literal["auto"] | Count = "auto"
+    """Real samples that each cell trains on in a generation, rounded up to whole batches."""
+    niches: Auto | Count = "auto"
+    """How many clusters the data is cut into. `auto` is one for each cell, but none of under 2,000 samples."""
     data_fraction: Annotated[Fraction, Field(gt=0)] = 1.0
-    scorer: Literal["auto", "classifier", "fourier"] = "auto"
+    """Each cell trains on its own fixed random part of its niche."""
+    scorer: ScorerName = "auto"
+    """`auto` is `classifier` for labelled images, `backbone` for other images, and `fourier` for vectors."""
     score_samples: Annotated[Count, Field(ge=2, le=100_000)] = 1000
+    """Samples behind each generation's score. The final mixture is scored on ten times as many."""
     network: Network = Network()
     training: Training = Training()
     evolution: Evolution = Evolution()

@@ -128,7 +128,9 @@ class Api:
             limits=submission.limits,
             min_nodes=submission.min_nodes,
         )
-        with context.transfers.pinning([submission.request, parsed.data.blob]):
+        with context.transfers.pinning(
+            [submission.request, parsed.data.blob, *(each.blob for each in parsed.ancestors)]
+        ):
             await self._heard_from_cluster()
             async with self._admitting:
                 known = [stored.run for stored in await inquiries.all_runs(context)]

@@ -103,7 +103,9 @@ class Crew:
         context = self._context
         while not worker.trouble:
             fault = await worker.process.run(
-                context.blobs.folder, context.options.hang_timeout, partial(self._hear, worker)
+                (context.blobs.folder, *context.options.plugin),
+                context.options.hang_timeout,
+                partial(self._hear, worker),
             )
             if fault.cause == "disk":
                 raise OSError(errno.ENOSPC, fault.message)

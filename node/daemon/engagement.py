@@ -137,6 +137,7 @@ class Engagement:
         await context.transfers.fetch_dataset(
             data, lambda: [n for n in context.peer.live() if n.has_data and n.run == run.id] or context.holders()
         )
+        await context.transfers.fetch([each.blob for each in self._request.ancestors], context.holders(), "data")
         context.peer.update(has_data=True)
         if self.plan:
             await context.transfers.fetch(self.plan.blobs, context.holders(lambda node: node.slots), "data")
@@ -155,10 +156,8 @@ class Engagement:
     async def _resolve(self, run: Run) -> None:
         context = self._context
         nodes = [context.peer.record, *context.peer.live()]
-        has_gpu = any(device != "cpu" for device in self._crew.devices)
-        task = Resolve(
-            request=run.request, lanes=sum(node.lanes for node in nodes), has_gpu=has_gpu, cache=context.state.root
-        )
+        lanes, device = sum(node.lanes for node in nodes), max(self._crew.devices)
+        task = Resolve(request=run.request, lanes=lanes, device=device, cache=context.state.root)
         if resolution := (await self._crew.ask(task, ready=False)).resolution:
             context.peer.learn([run.model_copy(update={"resolution": resolution})])
             context.changed.set()

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,10 +29,10 @@ class WorkerProcess:
         self._orders: Orders | None = None
         self._asked: deque[asyncio.Future[Answer]] = deque()
 
-    async def run(self, blobs: Path, hang_seconds: float, hear: Callable[[Report], Awaitable[None]]) -> Fault:
+    async def run(self, paths: Sequence[Path], hang_seconds: float, hear: Callable[[Report], Awaitable[None]]) -> Fault:
         """Returns how it died."""
         process = self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "lipnode.node.worker", str(blobs)),
+            *(sys.executable, "-P", "-m", "lipnode.node.worker", *map(str, paths)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | _ENVIRONMENT,

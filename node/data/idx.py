@@ -3,30 +3,26 @@
 import gzip
 import math
 import struct
-import subprocess
-import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
 from lipnode.node.errors import InputError
 
 MAX_BYTES = 4 * 2**30
 
-_TORCHVISION_NAMES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def find_files(root: Path, dataset: str) -> tuple[Path, Path]:
-    """The training images and labels in a folder, or below a torchvision root."""
+def find_files(root: Path, torchvision_name: str, split: str) -> tuple[Path, Path]:
+    """The images and labels in a folder, or below a torchvision root."""
     if not root.is_dir():
         raise InputError(f"--data {root} is not a folder; name the folder that holds the IDX files")
-    folders = [root, root / _TORCHVISION_NAMES[dataset] / "raw", root / "raw"]
-    images_path = _find(folders, "images", 3)
-    return images_path, _find([images_path.parent, *folders], "labels", 1)
+    folders, prefix = [root, root / torchvision_name / "raw", root / "raw"], "train" if split == "train" else "t10k"
+    images_path = _find(folders, f"{prefix}-images", 3)
+    return images_path, _find([images_path.parent, *folders], f"{prefix}-labels", 1)
 
 
 def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
@@ -38,26 +34,14 @@ def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8],
     return images[..., None], labels
 
 
-def download(dataset: str) -> Path:
-    """Have torchvision fetch a dataset, in a process of its own so that this one stays free of torch."""
-    root, name = platformdirs.user_cache_path("lipnode") / "downloads", _TORCHVISION_NAMES[dataset]
-    if not (root / name / "raw" / "t10k-labels-idx1-ubyte").exists():
-        code = "import sys, torchvision.datasets as d; getattr(d, sys.argv[1])(sys.argv[2], download=True)"
-        done = subprocess.run([sys.executable, "-P", "-c", code, name, root], capture_output=True, text=True)
-        if done.returncode:
-            reason = done.stderr.strip().rpartition("\n")[2]
-            raise InputError(f"cannot download {dataset} ({reason}); pass --data with a folder of its IDX files")
-    return root
-
-
 def _find(folders: list[Path], what: str, dimensions: int) -> Path:
     # Unpacking tools turn the last dash into a dot, or put each file in a folder of its own name.
-    names = {f"train-{what}{joint}idx{dimensions}-ubyte{ending}" for joint in "-." for ending in ("", ".gz")}
+    names = {f"{what}{joint}idx{dimensions}-ubyte{ending}" for joint in "-." for ending in ("", ".gz")}
     for folder in folders:
-        for path in sorted(folder.glob("*")) + sorted(folder.glob("*ubyte/*")):
+        for path in sorted(folder.glob("[tT]*-*")) + sorted(folder.glob("*ubyte/*")):
             if path.name.lower() in names and path.is_file():
                 return path
-    raise InputError(f"no train-{what}-idx{dimensions}-ubyte, plain or .gz, in {folders[0]}; check --data")
+    raise InputError(f"no {what}-idx{dimensions}-ubyte, plain or .gz, in {folders[0]}; check --data")
 
 
 def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:

@@ -7,7 +7,8 @@ import hashlib
 import json
 import os
 import struct
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,9 +17,11 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
-from lipnode.node.config.schema import RunConfig
+from lipnode import __version__
+from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
-from lipnode.node.data.sources import Block, Source, open_source
+from lipnode.node.data.source import Advance, Block, Remarks
+from lipnode.node.data.sources import open_source
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.store import atomic
 from lipnode.node.store.documents import Document
@@ -28,6 +31,7 @@ from lipnode.node.store.formats import MAX_DATASET_BYTES, PIECE_BYTES, Packed
 METADATA_KEY = "lipnode"
 # The least recently used files go when the cache is larger than this.
 _CACHE_BYTES = 20 * 2**30
+_PAGE = 4096
 
 
 class PackedHeader(Document):
@@ -42,64 +46,72 @@ class _Receipt(Document):
     packed: Packed
     # When the file was written: one that has been touched since is packed again.
     modified: int
-    warnings: tuple[str, ...]
+    warnings: list[str]
 
 
 def cache_dir() -> Path:
     return platformdirs.user_cache_path("lipnode")
 
 
-def pack(
-    config: RunConfig, data: Path | None, advance: Callable[[int, int], None] = lambda *_: None
-) -> tuple[Path, Packed]:
-    source = open_source(config, data)
-    folder = cache_dir() / "packed"
+def pack(settings: DataSettings, data: Path | None, advance: Advance = lambda *_: None) -> tuple[Path, Packed]:
+    source, folder = open_source(settings, data, cache_dir()), cache_dir() / "packed"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    path = folder / f"{hashlib.sha256(repr(source.identity).encode()).hexdigest()}.safetensors"
-    note = path.with_suffix(".json")
+    note = folder / f"{hashlib.sha256(repr((__version__, source.identity)).encode()).hexdigest()}.json"
     with suppress(FileNotFoundError, DamagedError):
         receipt = _Receipt.parse(note.read_bytes())
-        if (path.stat().st_mtime_ns, path.stat().st_size) == (receipt.modified, receipt.packed.size):
-            note.touch()
-            source.warnings += receipt.warnings
-            source.warn()
+        path = folder / f"{receipt.packed.blob}.safetensors"
+        if source.identity is not None and path.stat().st_mtime_ns == receipt.modified:
+            os.utime(path, ns=(time.time_ns(), receipt.modified))
+            Remarks(warnings=receipt.warnings).warn()
             return path, receipt.packed
-    with atomic.replacing(path) as file:
-        packed = _write(file, source, source.blocks(advance))
-    atomic.write(
-        note, _Receipt(packed=packed, modified=path.stat().st_mtime_ns, warnings=tuple(source.warnings)).encode()
-    )
-    source.warn()
-    _trim(folder)
+    remarks, draft = Remarks(), atomic.aside(note)
+    try:
+        with draft.open("w+b") as file:
+            packed = _write(file, source.title, source.blocks(advance, remarks), remarks)
+            atomic.flush(file)
+        path = draft.replace(folder / f"{packed.blob}.safetensors")
+    finally:
+        draft.unlink(missing_ok=True)
+        remarks.warn()
+    atomic.write(note, _Receipt(packed=packed, modified=path.stat().st_mtime_ns, warnings=remarks.warnings).encode())
+    _trim(folder, path)
     return path, packed
 
 
-def _write(file: BinaryIO, source: Source, blocks: Iterable[Block]) -> Packed:
+def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks) -> Packed:
     """The header comes first but is known last, so room is left for it: safetensors allows padding with spaces."""
-    room, count, labels = 0, 0, []
-    moments = _Moments()
+    room, count, labels, moments = 0, 0, [], _Moments()
+    shape: tuple[int, ...] = ()
     for samples, classes in blocks:
         if not room:
-            shape, is_image = samples.shape[1:], samples.ndim == 4
-            room = 4096 * (1 + (0 if is_image else 64 * shape[0] + 2 * len(json.dumps(source.columns))) // 4096 + 1)
-            file.seek(room)
+            shape = samples.shape[1:]
+            names = 64 * shape[0] + 2 * len(json.dumps(remarks.columns)) if len(shape) == 1 else 0
+            room = file.seek(_PAGE * (2 + names // _PAGE))
+        if samples.shape[1:] != shape:
+            if len(shape) != 3 or samples.shape[1:3] != shape[:2]:
+                raise InputError(f"{title} has samples of the shapes {shape} and {samples.shape[1:]}")
+            if shape[2] == 1:
+                _colour_in_place(file, room)
+            shape = (*shape[:2], 3)
+            samples = np.broadcast_to(samples, (len(samples), *shape))
         file.write(np.ascontiguousarray(samples).data)
         count += len(samples)
-        labels += [] if classes is None else [classes.astype("<i4")]
-        if not is_image:
+        labels.append(classes)
+        if len(shape) == 1:
             moments.add(samples)
         if file.tell() > MAX_DATASET_BYTES:
             raise InputError(f"the packed data is over the limit of {MAX_DATASET_BYTES // 2**30} GiB")
     if count < 2:
-        source.warn()
-        raise InputError(f"{source.title} holds {count} usable samples, and training needs at least two")
-    space = Space(shape=shape) if is_image else moments.space(source.columns)
-    end = file.tell() - room
+        raise InputError(
+            f"{title} holds {count or 'no'} usable sample{'s' * (count != 1)}; training needs at least two"
+        )
+    space, end = moments.space(remarks.columns) if len(shape) == 1 else Space(shape=shape), file.tell() - room
     header: dict[str, Any] = {
         "__metadata__": {METADATA_KEY: PackedHeader(space=space).model_dump_json()},
-        "samples": {"dtype": "U8" if is_image else "F32", "shape": [count, *shape], "data_offsets": [0, end]},
+        "samples": {"dtype": "U8" if space.is_image else "F32", "shape": [count, *shape], "data_offsets": [0, end]},
     }
-    kinds, dense = np.unique(np.concatenate(labels or [[]]), return_inverse=True)
+    known = [classes for classes in labels if classes is not None]
+    kinds, dense = np.unique(np.concatenate(known) if len(known) == len(labels) else [], return_inverse=True)
     if labelled := len(kinds) > 1:
         # As bytes, since the samples before them may end at any alignment.
         header["labels"] = {"dtype": "U8", "shape": [count, 4], "data_offsets": [end, end + 4 * count]}
@@ -115,11 +127,22 @@ def _write(file: BinaryIO, source: Source, blocks: Iterable[Block]) -> Packed:
     return Packed(blob=whole.hexdigest(), size=size, pieces=tuple(pieces), space=space, count=count, labelled=labelled)
 
 
+def _colour_in_place(file: BinaryIO, start: int) -> None:
+    """The first colour has turned up among grey pictures. Widening from the end overwrites nothing unread."""
+    size = file.tell() - start
+    for offset in reversed(range(0, size, PIECE_BYTES)):
+        file.seek(start + offset)
+        grey = np.frombuffer(file.read(min(PIECE_BYTES, size - offset)), np.uint8)
+        file.seek(start + 3 * offset)
+        file.write(grey.repeat(3).data)
+    file.seek(start + 3 * size)
+
+
 class _Moments:
     """Each column's mean and deviation, summed about the first row so that large offsets cost no precision."""
 
     def __init__(self) -> None:
-        self._origin: NDArray[np.float64] | None = None
+        self._origin: Any = None
         self._sums: Any = 0
         self._count = 0
 
@@ -132,18 +155,14 @@ class _Moments:
     def space(self, columns: tuple[str, ...]) -> Space:
         mean, square = self._sums / self._count
         # Single precision hides the last bits of these sums, which differ between CPUs.
-        shift, scale = (
-            (self._origin + mean).astype(np.float32),
-            np.sqrt((square - mean**2).clip(min=0)).astype(np.float32),
-        )
+        shift, scale = np.array([self._origin + mean, np.sqrt((square - mean**2).clip(min=0))], np.float32)
         return Space(shape=shift.shape, shift=shift.tolist(), scale=scale.tolist(), columns=columns)
 
 
-def _trim(folder: Path) -> None:
+def _trim(folder: Path, newest: Path) -> None:
     total = 0
     with suppress(FileNotFoundError):  # Another command is trimming too.
-        for place, note in enumerate(sorted(folder.glob("*.json"), key=os.path.getmtime, reverse=True)):
-            total += note.with_suffix(".safetensors").stat().st_size
-            if place and total > _CACHE_BYTES:
-                note.unlink()
-                note.with_suffix(".safetensors").unlink()
+        for path in sorted(folder.glob("*.safetensors"), key=os.path.getatime, reverse=True):
+            total += path.stat().st_size
+            if total > _CACHE_BYTES and path != newest:
+                path.unlink()

@@ -13,9 +13,9 @@ RING8 = np.array([(np.cos(turn), np.sin(turn)) for turn in np.arange(8) * np.pi 
 GRID25 = np.array([(x, y) for x in range(-4, 5, 2) for y in range(-4, 5, 2)], dtype=float)
 
 
-def shapes(each: int = 2500, side: int = 24) -> Drawn:
+def shapes(seed: int, each: int = 2500, side: int = 24) -> Drawn:
     """White shapes of varying place and size on black, labelled by their index in SHAPES."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     pixels = np.arange(side, dtype=np.float32) - (side - 1) / 2
     images = []
     for name in SHAPES:
@@ -41,12 +41,12 @@ def _distance(
     return distance
 
 
-def gaussians(modes: NDArray[np.float64], sigma: float, count: int = 100_000) -> Drawn:
-    points = modes[np.arange(count) % len(modes)] + np.random.default_rng(0).normal(0, sigma, (count, 2))
+def gaussians(modes: NDArray[np.float64], sigma: float, seed: int, count: int = 100_000) -> Drawn:
+    points = modes[np.arange(count) % len(modes)] + np.random.default_rng(seed).normal(0, sigma, (count, 2))
     return points.astype(np.float32), None
 
 
-DRAWN: dict[str, Callable[[], Drawn]] = {
+DRAWN: dict[str, Callable[[int], Drawn]] = {
     "shapes": shapes,
     "ring8": partial(gaussians, RING8, 0.01),
     "grid25": partial(gaussians, GRID25, 0.05),

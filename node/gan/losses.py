@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from lipnode.node.config.schema import LossName
+from lipnode.node.config import plugins
+from lipnode.node.errors import InputError
 
 WGAN_CLIP = 0.01
 BEGAN_DIVERSITY = 0.75
@@ -85,7 +86,7 @@ def _raise_score(real: Tensor, fake: Tensor) -> Tensor:
     return -fake
 
 
-LOSSES: dict[LossName, Loss] = {
+LOSSES: dict[str, Loss] = {
     "non-saturating": Loss(cross_entropy, _non_saturating),
     "minimax": Loss(cross_entropy, lambda real, fake: -softplus(fake)),
     "heuristic": Loss(cross_entropy, lambda real, fake: softplus(-fake) / 2),
@@ -103,3 +104,10 @@ LOSSES: dict[LossName, Loss] = {
         lambda real, fake: softplus(fake - real), lambda real, fake: softplus(real - fake), _zero_centred_penalty
     ),
 }
+
+
+def find_loss(name: str) -> Loss:
+    loss = LOSSES.get(name) or plugins.find("training.loss", name).value
+    if not isinstance(loss, Loss):
+        raise InputError(f"the plugin's loss {name} must be a lipnode.Loss")
+    return loss

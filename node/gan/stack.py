@@ -38,7 +38,7 @@ class Layout:
             if len(shape) == 4:
                 views[name] = flat.unflatten(-1, (shape[0], *shape[2:], shape[1])).movedim(-1, -3)
             else:
-                views[name] = flat.unflatten(-1, shape)
+                views[name] = flat.view(*flat.shape[:-1], *shape) if shape else flat[..., 0]
         return views
 
     def row(self, state: Mapping[str, Tensor], device: torch.device) -> Tensor:
@@ -69,12 +69,12 @@ class Stack:
     def __init__(self, layout: Layout, rows: Tensor) -> None:
         self.rows = rows
         self._single = len(rows) == 1
-        self._module = copy.deepcopy(layout.template)
+        self._module = copy.deepcopy(layout.template).to(rows.device, rows.dtype)
         views = layout.views(rows[0] if self._single else rows)
         self._named = {name: nn.Parameter(view) for name, view in views.items()}
         self.parameters = list(self._named.values())
         if self._single:  # Calling the module directly saves a tenth of a CPU step.
-            self._module.load_state_dict(self._named, assign=True)
+            self._module.load_state_dict(self._named, strict=False, assign=True)
 
     def __call__(self, inputs: Tensor, *options: int) -> Any:
         if not self._single:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from lipnode.node.gan.augmentation import augment
 from lipnode.node.gan.learner import Learner
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP, Loss, rebalanced
 from lipnode.node.gan.recipe import Recipe
@@ -25,21 +26,22 @@ class Step:
         self.uses = torch.zeros(len(training.loss), cells, dtype=torch.bool, device=device)
         self.active = list(range(len(training.loss)))
         self.loss_sums = torch.zeros(2, cells, device=device)
-        self._losses = [LOSSES[name] for name in training.loss]
-        self._needs_real = "relativistic" in training.loss
+        self._losses = recipe.losses
+        self._needs_real = any(name == "relativistic" or name not in LOSSES for name in training.loss)
+        self._distort = augment if training.augment is True else lambda samples: samples
         self.rival_generator, self.rival_discriminator = self.generator.network, self.discriminator.network
         if training.opponent == "random":
             self.rival_generator = recipe.stack(recipe.generator, cells)
             self.rival_discriminator = recipe.stack(recipe.discriminator, cells)
 
     def __call__(self, real: Tensor, latents: Tensor, discriminator_turn: bool) -> None:
-        fake = self.generator.network(latents)
+        real, fake = self._distort(real), self._distort(self.generator.network(latents))
         judged_real = None
         if discriminator_turn and self._training.opponent == "selected":
             judged_real = self._train_discriminator(real, fake.detach())
         elif discriminator_turn:
             with torch.no_grad():
-                rival_fake = self.rival_generator(latents)
+                rival_fake = self._distort(self.rival_generator(latents))
             self._train_discriminator(real, rival_fake)
         self._train_generator(real, fake, judged_real)
 

@@ -63,7 +63,7 @@ class Trainer:
         self._latents = zeros(cells, self._chunk, batch, recipe.latent)
         self._picks = zeros(self._chunk, 2, cells).long()
         self._rivals = [zeros(0, layout.size) for layout in (recipe.generator, recipe.discriminator)]
-        self._captures = capture and recipe.device.type == "cuda"
+        self._captures = capture and recipe.accelerated and recipe.device.type == "cuda"
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def train(self, lessons: Sequence[Lesson], interrupted: Callable[[], bool] = lambda: False) -> list[Trained]:

@@ -7,10 +7,12 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from lipnode.node.config.schema import Network
+from lipnode.node.config.space import Space
 from lipnode.node.data.packing import METADATA_KEY
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.gan import statedict
-from lipnode.node.gan.networks import build_generator
+from lipnode.node.gan.networks import build_generator, plugged_in
 from lipnode.node.mixture.model import Manifest, Mixture
 
 FILE_NAME = "mixture.safetensors"
@@ -40,12 +42,17 @@ def load(path: Path) -> Mixture:
                 states[index][name] = file.get_tensor(key).clone()
         if set(states) != set(map(str, range(len(manifest.members)))):
             raise DamagedError("its tensors are not those of its members")
-        if not all(statedict.is_finite(tensor) for state in states.values() for tensor in state.values()):
-            raise DamagedError("a weight is not finite")
-        with torch.device("meta"):
-            generators = [build_generator(member.network, manifest.space) for member in manifest.members]
-        for index, generator in enumerate(generators):
-            statedict.assign(generator, states[str(index)])
+        generators = [restore(each.network, manifest.space, states[str(n)]) for n, each in enumerate(manifest.members)]
     except (SafetensorError, DamagedError, RuntimeError) as error:
         raise DamagedError(f"{path} is not a whole lipnode mixture: {error}") from error
-    return Mixture(manifest, [generator.to(memory_format=torch.channels_last) for generator in generators])  # type: ignore[call-overload]
+    return Mixture(manifest, generators)
+
+
+def restore(network: Network, space: Space, state: dict[str, torch.Tensor]) -> torch.nn.Module:
+    if not all(map(statedict.is_finite, state.values())):
+        raise DamagedError("a weight is not finite")
+    # On the meta device a false size in a manifest costs nothing. A plugin may keep tensors outside its state_dict.
+    with torch.random.fork_rng(devices=[]), torch.device("cpu" if plugged_in(network) else "meta"):
+        generator = build_generator(network, space)
+    statedict.assign(generator, state)
+    return generator if plugged_in(network) else generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, FiniteFloat, model_validator
 from torch import Tensor, nn
 
-from lipnode.node.config.schema import DatasetName, Network, Section
+from lipnode.node.config.schema import Network, PartName, Section
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Scaling
 from lipnode.node.data.share import derive_seed
@@ -44,7 +44,7 @@ class Manifest(Document):
 
     space: Space
     members: Annotated[tuple[Member, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
-    dataset: DatasetName | None = None
+    dataset: PartName | None = None
     run: Id | None = None
     score: Score | None = None
     # The cells that had nothing to offer, and the part of the data in niches that no member covers.
@@ -70,6 +70,20 @@ class Mixture(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def parts(self) -> list[tuple["Mixture", float]]:
+        """Each generator as a mixture of its own, with its weight in this one."""
+        about = {"space": self.manifest.space, "dataset": self.manifest.dataset}
+        return [
+            (
+                Mixture(
+                    Manifest.model_validate({"members": [each.model_copy(update={"weight": 1.0})], **about}),
+                    [generator],
+                ),
+                each.weight,
+            )
+            for each, generator in zip(self.manifest.members, self.generators, strict=True)
+        ]
 
     def sample(self, n: int, seed: int | None = None, exact: bool = True) -> Tensor:
         """uint8 N×H×W×C for images, or float32 N×D in the data's units. See `blocks`."""

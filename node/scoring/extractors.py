@@ -4,10 +4,23 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate, max_pool2d
 
 from lipnode.node.config.space import Space
+from lipnode.node.gan.recipe import has_bf16
 
-ExtractorName = Literal["classifier", "fourier"]
+ExtractorName = Literal["classifier", "backbone", "random", "fourier", "papers", "inception"]
+
+
+def _halving_convolutions(space: Space, filters: int, most: int) -> tuple[nn.Sequential, int, int]:
+    """With the channels and the number of places that they end in."""
+    height, width, channels = space.shape
+    layers: list[nn.Module] = []
+    while not layers or max(height, width) > 8:
+        kernel = 3 if layers else 5
+        layers += [nn.Conv2d(channels, filters, kernel, 2, kernel // 2), nn.ReLU(inplace=True)]
+        height, width, channels, filters = (height + 1) // 2, (width + 1) // 2, filters, min(2 * filters, most)
+    return nn.Sequential(*layers), channels, height * width
 
 
 class Classifier(nn.Module):
@@ -15,14 +28,8 @@ class Classifier(nn.Module):
 
     def __init__(self, space: Space, features: int, classes: int) -> None:
         super().__init__()
-        (height, width, channels), filters = space.shape, 16
-        layers: list[nn.Module] = []
-        while not layers or max(height, width) > 8:
-            kernel = 3 if layers else 5
-            layers += [nn.Conv2d(channels, filters, kernel, 2, kernel // 2), nn.ReLU(inplace=True)]
-            height, width, channels, filters = (height + 1) // 2, (width + 1) // 2, filters, min(2 * filters, 64)
-        self.body = nn.Sequential(*layers)
-        self.hidden = nn.Linear(height * width * channels, features)
+        self.body, channels, places = _halving_convolutions(space, 16, 64)
+        self.hidden = nn.Linear(places * channels, features)
         self.head = nn.Linear(features, classes)
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,27 +37,44 @@ class Classifier(nn.Module):
         return features, self.head(features.relu())
 
 
-class Clustered(nn.Module):
-    """For data without labels. `head` is fitted so that its likeliest class is the nearest k-means centre."""
+class PapersClassifier(nn.Module):
+    """The network of the Lipizzaner papers' `mnist_cnn.pkl`. Their FID is on its ten logits."""
 
-    def __init__(self, body: nn.Module, features: int, classes: int) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv2d(1, 10, 5), nn.Conv2d(10, 20, 5)
+        self.fc1, self.fc2 = nn.Linear(320, 50), nn.Linear(50, 10)
+
+    def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        maps = max_pool2d(self.conv2(max_pool2d(self.conv1(samples), 2).relu()), 2).relu()
+        logits = self.fc2(self.fc1(maps.flatten(1)).relu())
+        return logits, logits
+
+
+class Clustered(nn.Module):
+    """For data without labels. `projection` is fitted to the body's principal components, and `head` to k-means."""
+
+    def __init__(self, body: nn.Module, outputs: int, features: int, classes: int) -> None:
         super().__init__()
         self.body = body
+        self.projection = nn.Linear(outputs, features)
         self.head = nn.Linear(features, classes)
 
     def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.body(samples)
+        features = self.projection(self.body(samples))
         return features, self.head(features)
 
 
 class FourierFeatures(nn.Module):
     """Waves of many lengths. On raw coordinates, one wide blob would score as well as many narrow modes."""
 
-    def __init__(self, inputs: int, features: int) -> None:
+    OUTPUTS = 256
+
+    def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.waves = nn.Linear(inputs, features)
+        self.waves = nn.Linear(inputs, self.OUTPUTS)
         with torch.no_grad():
-            self.waves.weight.normal_().mul_(torch.logspace(-0.3, 1.1, features)[:, None] / inputs**0.5)
+            self.waves.weight.normal_().mul_(torch.logspace(-0.5, 1, self.OUTPUTS)[:, None] / inputs**0.5)
             self.waves.bias.uniform_(0, 2 * torch.pi)
 
     def forward(self, vectors: Tensor) -> Tensor:
@@ -58,7 +82,45 @@ class FourierFeatures(nn.Module):
         return features
 
 
+class Backbone(nn.Module):
+    """ResNet-18 to the end of its third stage, which describes texture and parts more than ImageNet's classes."""
+
+    OUTPUTS = 256
+
+    def __init__(self) -> None:
+        from torchvision.models import resnet18
+
+        super().__init__()
+        whole = resnet18()
+        self.trunk = nn.Sequential()
+        for name in ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3"):
+            self.trunk.add_module(name, getattr(whole, name))
+        self.register_buffer("shift", 2 * torch.tensor([0.485, 0.456, 0.406])[:, None, None] - 1)
+        self.register_buffer("scale", 2 * torch.tensor([0.229, 0.224, 0.225])[:, None, None])
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-1] < 64:
+            images = interpolate(images, 64, mode="bilinear")
+        images = (images - self.get_buffer("shift")) / self.get_buffer("scale")
+        with torch.autocast(images.device.type, torch.bfloat16, has_bf16(images.device)):
+            maps: Tensor = self.trunk(images.contiguous(memory_format=torch.channels_last))
+        return maps.float().mean((2, 3))
+
+
+def _random_convolutions(space: Space) -> tuple[nn.Module, int]:
+    body, channels, _ = _halving_convolutions(space, 32, 128)
+    for weight in (parameter for parameter in body.parameters() if parameter.ndim > 1):
+        nn.init.kaiming_normal_(weight)
+    return body.extend([nn.AdaptiveAvgPool2d(2), nn.Flatten()]), 4 * channels  # type: ignore[arg-type]
+
+
 def build_extractor(kind: ExtractorName, space: Space, features: int, classes: int) -> nn.Module:
     if kind == "classifier":
         return Classifier(space, features, classes)
-    return Clustered(FourierFeatures(space.size, features), features, classes)
+    if kind == "papers":
+        return PapersClassifier()
+    if kind == "backbone":
+        return Clustered(Backbone(), Backbone.OUTPUTS, features, classes)
+    if kind == "random":
+        return Clustered(*_random_convolutions(space), features, classes)
+    return Clustered(FourierFeatures(space.size), FourierFeatures.OUTPUTS, features, classes)

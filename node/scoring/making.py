@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from lipnode.node.data.dataset import Dataset
@@ -15,46 +15,52 @@ from lipnode.node.gan.learner import Learner, Trainee
 from lipnode.node.gan.recipe import choose_dtype
 from lipnode.node.gan.stack import Layout
 from lipnode.node.scoring.clustering import k_means, squared_distances
-from lipnode.node.scoring.extractors import Clustered, ExtractorName, build_extractor
+from lipnode.node.scoring.extractors import Backbone, Clustered, ExtractorName, build_extractor
 from lipnode.node.scoring.scorer import Scorer, ScorerSpec
 from lipnode.node.store import atomic
 
+BACKBONE = "timm/resnet18.a1_in1k"
+
 _FEATURES = 64
-_CLUSTERS = 25
+_MOST_CLUSTERS = 25
+_MOST_CLASSES = 2**14
 _BATCH = 100
 _PEAK_RATE = 6e-3
 _CPU = torch.device("cpu")
 
 
-def scorer_for(dataset: Dataset, data_hash: str, name: str, cache: Path) -> Scorer:
+def scorer_for(dataset: Dataset, data_hash: str, name: str, cache: Path, device: torch.device = _CPU) -> Scorer:
     kind = _choose(name, dataset)
     path = cache / "scorers" / f"{kind}-{data_hash}"
     with suppress(FileNotFoundError, DamagedError):
-        return Scorer.load(path)
-    scorer = _train_classifier(dataset) if kind == "classifier" else _cluster(kind, dataset)
-    scorer.reference = scorer.to(_CPU).measure(dataset)
+        return Scorer.load(path).to(device)
+    scorer = train_classifier(dataset) if kind == "classifier" else _cluster(kind, dataset, device)
+    scorer.reference = scorer.to(device).measure(dataset)
     with atomic.replacing(path) as file:
         file.writelines(scorer.encode())
     return scorer
 
 
 def _choose(name: str, dataset: Dataset) -> ExtractorName:
-    suitable: list[ExtractorName] = ["classifier"] if dataset.space.is_image else ["fourier"]
+    suitable: list[ExtractorName] = ["backbone", "random"] if dataset.space.is_image else ["fourier"]
+    if dataset.space.is_image and dataset.labels is not None and dataset.labels.max() < _MOST_CLASSES:
+        suitable.insert(0, "classifier")
     for kind in suitable:
         if name in ("auto", kind):
             return kind
     raise InputError(f"the scorer {name} does not suit this data; use {' or '.join(suitable)}")
 
 
-def _train_classifier(dataset: Dataset) -> Scorer:
+def train_classifier(dataset: Dataset, seed: int = 0) -> Scorer:
+    """Always on the CPU, where a seed gives the same weights each time."""
     assert dataset.labels is not None
     spec = ScorerSpec(kind="classifier", space=dataset.space, features=_FEATURES, classes=int(dataset.labels.max()) + 1)
     layout = Layout(partial(build_extractor, spec.kind, spec.space, spec.features, spec.classes))
     dtype = choose_dtype("auto", spec.space, _CPU)
     learner = Learner(layout, 1, (0.9, 0.99), _CPU, dtype)
-    learner.load([Trainee.starting(layout.fresh(0, _CPU), 0)])
+    learner.load([Trainee.starting(layout.fresh(seed, _CPU), 0)])
     steps = min(max(200, 2 * len(dataset) // _BATCH), 1200)
-    order = Share(torch.arange(len(dataset)), 0).read(0, steps * _BATCH)
+    order = Share(torch.arange(len(dataset)), seed).read(0, steps * _BATCH)
     for step, rows in enumerate(order.view(steps, 1, _BATCH)):
         learner.rates.fill_(_PEAK_RATE * min((step + 1) / 20, 1 - step / steps))
         _, logits = learner.network(dataset.batch(rows).to(dtype))
@@ -63,20 +69,49 @@ def _train_classifier(dataset: Dataset) -> Scorer:
 
 
 @torch.no_grad()
-def _cluster(kind: ExtractorName, dataset: Dataset) -> Scorer:
-    spec = ScorerSpec(kind=kind, space=dataset.space, features=_FEATURES, classes=min(_CLUSTERS, len(dataset)))
+def _cluster(kind: ExtractorName, dataset: Dataset, device: torch.device) -> Scorer:
+    classes = min(max(2, len(dataset) // 100), _MOST_CLUSTERS)
+    spec = ScorerSpec(kind=kind, space=dataset.space, features=_FEATURES, classes=classes)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        network = build_extractor(kind, spec.space, spec.features, spec.classes)
+        network = build_extractor(kind, spec.space, spec.features, spec.classes).eval()
     assert isinstance(network, Clustered)
-    features = torch.cat([network.body(batch) for batch in dataset.batches(dataset.some_rows(10_000))])
-    _fit_head(network.head, features)
+    if isinstance(network.body, Backbone):
+        _load_backbone(network.body.trunk)
+    body = network.body.to(device)
+    outputs = torch.cat([body(batch.to(device)).cpu() for batch in dataset.batches(dataset.some_rows(5000))])
+    _fit_projection(network.projection, outputs)
+    _fit_head(network.head, network.projection(outputs))
     return Scorer(spec, network)
 
 
-def _fit_head(head: nn.Linear, features: torch.Tensor) -> None:
+def _load_backbone(trunk: nn.Module) -> None:
+    import huggingface_hub
+    import safetensors.torch
+
+    try:
+        weights = safetensors.torch.load_file(huggingface_hub.hf_hub_download(BACKBONE, "model.safetensors"))
+    except Exception as error:
+        raise InputError(
+            f"cannot download the scorer {BACKBONE} ({type(error).__name__}); "
+            "to do without it, use scorer=random, whose seeded features need no download"
+        ) from error
+    trunk.load_state_dict({name: weights[name] for name in trunk.state_dict()})
+
+
+def _fit_projection(projection: nn.Linear, outputs: Tensor) -> None:
+    """The leading principal components, scaled so that the data's whole variance is 100."""
+    values, vectors = torch.linalg.eigh(outputs.double().T.cov())
+    variance = values[-projection.out_features :].sum()
+    projection.weight.copy_(
+        vectors[:, -projection.out_features :].T * (100 / variance if variance > 1e-9 else 1) ** 0.5
+    )
+    projection.bias.copy_(-projection.weight @ outputs.mean(0))
+
+
+def _fit_head(head: nn.Linear, features: Tensor) -> None:
     """Logits are minus the squared distance to each centre, in units of the usual distance to the nearest."""
     centres, _ = k_means(features, head.out_features)
-    usual = squared_distances(features, centres).amin(1).mean().clamp(min=1e-3)
+    usual = squared_distances(features, centres).amin(1).mean().clamp(min=1e-2)
     head.weight.copy_(2 * centres / usual)
     head.bias.copy_(-centres.square().sum(1) / usual)

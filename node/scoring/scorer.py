@@ -18,7 +18,7 @@ from lipnode.node.scoring.extractors import ExtractorName, build_extractor
 from lipnode.node.scoring.metrics import Reference
 from lipnode.node.scoring.profile import Profile
 
-MAX_FEATURES = 256
+MAX_FEATURES = 2048
 # More real samples than this change no figure, and only cost time.
 MAX_REFERENCE_SAMPLES = 60_000
 

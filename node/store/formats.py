@@ -1,6 +1,6 @@
 """The documents that describe a run and its cells."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
@@ -33,27 +33,37 @@ class Packed(Section):
         return self
 
 
-class Request(Document):
+class Ancestor(Section):
+    """Weights that cells start from: a checkpoint's state, or a mixture file of one generator."""
+
+    kind: Literal["checkpoint", "generator"]
+    blob: Hash
+
+
+class _Described(Document):
+    config: RunConfig
+    data: Packed
+    # The hash of each plugin's source.
+    code: dict[Label, Hash] = Field(default_factory=dict)
+    ancestors: Annotated[tuple[Ancestor, ...], Field(max_length=MAX_CELLS)] = ()
+
+
+class Request(_Described):
     """What was asked for, less the limits and `min_nodes`. Its hash is the run's identity."""
 
     TITLE = "run request"
-
-    config: RunConfig
-    data: Packed
 
     def encode(self) -> bytes:
         """Defaults are written out, so that a later release with other defaults reads the same run."""
         return self.model_dump_json(exclude={"config": {"generations", "time_limit", "min_nodes"}}).encode()
 
 
-class Plan(Document):
+class Plan(_Described):
     """A run's resolution: the request with nothing left automatic."""
 
     TITLE = "run plan"
 
-    config: RunConfig
     grid: GridSize
-    data: Packed
     scorer: Hash
     scorer_name: Label
     # The blob of each niche's rows (none if there is one niche), each cell's niche, and each niche's part of the data.

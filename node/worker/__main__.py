@@ -1,4 +1,4 @@
-"""A worker process: `python -m lipnode.node.worker BLOB_FOLDER`, started only by the daemon."""
+"""A worker process: `python -m lipnode.node.worker BLOB_FOLDER [PLUGIN...]`, started only by the daemon."""
 
 import errno
 import gc
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from lipnode.node.config import plugins
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.orders import Answer, Fault, Hello, Ready, Resolve, Solve, Task
 from lipnode.node.store.blobs import Blobs
@@ -79,6 +80,7 @@ def main() -> None:
     channel = Channel()
     worker = Worker(channel, Blobs(Path(sys.argv[1])))
     try:
+        plugins.use(map(Path, sys.argv[2:]))
         worker.serve()
     except Exception as error:  # noqa: BLE001 - every failure goes to the daemon, which decides what follows
         channel.send(diagnose(error, worker.shop.stack_size if worker.shop else 1))

@@ -1,10 +1,7 @@
 """How many cells a device can hold, and how many it trains in one stack."""
 
-import copy
-
 import psutil
 import torch
-from torch import Tensor, nn
 
 from lipnode.node.cell.habitat import Habitat
 from lipnode.protocol.grid import MAX_CELLS
@@ -26,27 +23,16 @@ def capacity(habitat: Habitat, memory_share: float) -> tuple[int, int]:
         _USABLE * memory_share * (torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available)
     )
     weights = 4 * (recipe.generator.size + recipe.discriminator.size)
-    values = _activations(habitat)
+    values = recipe.rehearse()
     judged = (len(habitat.plan.neighbours(0)) + 2) * config.evolution.fitness_samples
     training = _TRAINING_COPIES * weights + 4 * values * (4 * config.training.batch_size + judged)
     stack = 1
     # A stack's kernels round differently from one cell's, and lockstep promises the same weights however cells lie.
-    if on_gpu and not config.lockstep and values * config.training.batch_size < _STACKABLE_VALUES:
+    if (
+        on_gpu
+        and recipe.accelerated
+        and not config.lockstep
+        and values * config.training.batch_size < _STACKABLE_VALUES
+    ):
         stack = max(1, min(_LARGEST_STACK, int(budget / 2 / training)))
     return max(1, min(MAX_CELLS, int((budget - stack * training) / (_HELD_COPIES * weights)))), stack
-
-
-@torch.no_grad()
-def _activations(habitat: Habitat) -> int:
-    """The values that one sample gives rise to in both networks."""
-    recipe, sizes = habitat.recipe, []
-
-    def note(module: nn.Module, inputs: object, output: object) -> None:
-        if isinstance(output, Tensor) and not list(module.children()):
-            sizes.append(output.numel())
-
-    generator, discriminator = (copy.deepcopy(side.template) for side in (recipe.generator, recipe.discriminator))
-    for module in (*generator.modules(), *discriminator.modules()):
-        module.register_forward_hook(note)
-    discriminator(generator(torch.zeros(2, recipe.latent)))
-    return sum(sizes) // 2

@@ -1,25 +1,28 @@
-"""Turns a request into a plan: makes the scorer, sizes the grid and cuts the niches."""
+"""Turns a request into a plan: makes the scorer, picks the networks, sizes the grid and cuts the niches."""
 
 import math
 
 import torch
 
 from lipnode.node.cell.habitat import NicheMeta
+from lipnode.node.config import plugins
+from lipnode.node.config.schema import RunConfig
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.errors import InputError
-from lipnode.node.gan import statedict
+from lipnode.node.gan import networks, statedict
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.orders import Resolve
 from lipnode.node.scoring.making import scorer_for
 from lipnode.node.scoring.niches import Niches, automatic_count, find_niches
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import Plan, Request
+from lipnode.node.store.formats import Packed, Plan, Request
 from lipnode.protocol.grid import Grid
 from lipnode.protocol.runs import Resolution
 
 # Cells beyond the lanes take turns. Up to this many still pay, because each has an easier niche to learn.
 _WORTHWHILE_NICHES = 12
 _LARGEST_AUTOMATIC = 256
+_SMALL_DATASET = 20_000
 
 
 def automatic_grid(lanes: int, niches: int) -> Grid:
@@ -30,20 +33,31 @@ def automatic_grid(lanes: int, niches: int) -> Grid:
     return Grid(rows, cells // rows)
 
 
+def _with_recipe(config: RunConfig, data: Packed, on_gpu: bool) -> RunConfig:
+    network, augment = networks.automatic(config.network, data.space, on_gpu), config.training.augment
+    if augment is True and not data.space.is_image:
+        raise InputError("training.augment is for images")
+    if augment == "auto":
+        augment = data.space.is_image and network.kind != "perceptron" and data.count < _SMALL_DATASET
+    config = config.model_copy(
+        update={"network": network, "training": config.training.model_copy(update={"augment": augment})}
+    )
+    Recipe.of(config, data.space, torch.device("cpu")).rehearse()
+    return config
+
+
 def resolve(task: Resolve, blobs: Blobs) -> Resolution:
-    request = Request.parse(blobs.read(task.request))
-    config, data = request.config, request.data
-    Recipe.of(
-        config, data.space, torch.device("meta")
-    )  # Networks that cannot fit the data fail now, not on every node.
-    dataset = Dataset.open(blobs.path(data.blob))
+    request, device = Request.parse(blobs.read(task.request)), torch.device(task.device)
+    plugins.check(request.config, request.code)
+    config, data = _with_recipe(request.config, request.data, device.type == "cuda"), request.data
     count = automatic_count(data.count) if config.niches == "auto" else config.niches
     grid = automatic_grid(task.lanes, count) if config.grid == "auto" else config.grid
     if config.niches != "auto" and config.grid == "auto" and grid.size < count:
         grid = automatic_grid(count, count)
     if config.niches != "auto" and count > min(grid.size, data.count // 2):
         raise InputError(f"niches: {count} is too many for {grid.size} cells and {data.count} samples")
-    scorer = scorer_for(dataset, data.blob, config.scorer, task.cache)
+    dataset = Dataset.open(blobs.path(data.blob))
+    scorer = scorer_for(dataset, data.blob, config.scorer, task.cache, device)
     niches, rows = Niches([], [1.0], [0] * grid.size), None
     if (count := min(count, grid.size)) > 1:
         niches = find_niches(dataset, scorer, grid, count, config.seed)
@@ -51,8 +65,10 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
         rows = blobs.put(statedict.encode(NicheMeta(scorer=scorer.name), named))
     plan = Plan(
         config=config.model_copy(update={"grid": grid, "niches": count, "scorer": scorer.spec.kind}),
-        grid=grid,
         data=data,
+        code=request.code,
+        ancestors=request.ancestors,
+        grid=grid,
         scorer=blobs.put(scorer.encode()),
         scorer_name=scorer.name,
         niche_rows=rows,

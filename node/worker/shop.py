@@ -9,6 +9,7 @@ from lipnode.node.cell.archive import Archive, is_milestone
 from lipnode.node.cell.generation import Coevolution, Outcome
 from lipnode.node.cell.habitat import Habitat
 from lipnode.node.cell.state import Centre
+from lipnode.node.config import plugins
 from lipnode.node.errors import DamagedError
 from lipnode.node.orders import Job, Notice, Order, Orders, Unreadable
 from lipnode.node.store.blobs import Blobs
@@ -25,6 +26,7 @@ CHECKPOINT_SECONDS = 30
 class Shop:
     def __init__(self, job: Job, blobs: Blobs, channel: Channel) -> None:
         device, plan = torch.device(job.device), Plan.parse(blobs.read(job.plan))
+        plugins.check(plan.config, plan.code)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             torch.backends.cudnn.deterministic = plan.config.lockstep

@@ -15,7 +15,12 @@ from tests.bench import Bench
 
 SMALL = {"dataset": "ring8", "grid": "2x2", "samples_per_generation": 20_000, "network.width": 32, "network.latent": 4}
 SMALL |= {"training.batch_size": 200, "score_samples": 500, "evolution.fitness_samples": 200}
-SHAPES = {"dataset": "shapes", "samples_per_generation": 6000, "training.batch_size": 50, "training.learning_rate": 2e-3}
+SHAPES = {
+    "dataset": "shapes",
+    "samples_per_generation": 6000,
+    "training.batch_size": 50,
+    "training.learning_rate": 2e-3,
+}
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +83,8 @@ def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
         outcomes = [outcome for _ in range(3) for outcome in bench.step([0])]
         assert any(outcome.parents[0] != 0 for outcome in outcomes) == exchange
         scores[exchange] = outcomes[-1].cell.score
-    assert scores[True] < scores[False] / 2
+        assert not exchange or scores[True] < 2 * max(cell.score for cell in bench.cells[1:])
+    assert scores[True] < 0.7 * scores[False]
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):

@@ -1,0 +1,15 @@
+# Your own pictures: --data is a folder, a zip or tar archive, or a .npy or .npz array.
+dataset: files
+time_limit: 20m
+samples_per_generation: 9600
+score_samples: 400
+network:
+  kind: auto
+  latent: 64
+training:
+  batch_size: 32
+  learning_rate: 6e-4
+  betas: [0.0, 0.99]
+  loss: hinge
+evolution:
+  fitness_samples: 64

@@ -1,0 +1,10 @@
+# Your own numbers: --data is a .csv table or a .npy array with a row for each sample.
+dataset: files
+time_limit: 3m
+samples_per_generation: 100000
+network:
+  width: 128
+  batch_norm: false
+training:
+  batch_size: 250
+  learning_rate: 1e-3

@@ -1,0 +1,47 @@
+"""What every kind of data looks like to the packer."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+logger = logging.getLogger(__name__)
+
+# Samples (uint8 N×H×W×C or float32 N×D), and their classes if they have any.
+Block = tuple[NDArray[Any], NDArray[Any] | None]
+Advance = Callable[[int, int], None]
+
+
+@dataclass
+class Remarks:
+    """What a source finds out while it is read."""
+
+    columns: tuple[str, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self) -> None:
+        for warning in self.warnings:
+            logger.warning("%s", warning)
+
+
+@dataclass(frozen=True)
+class Source:
+    title: str
+    # Changes whenever the samples might. None if that cannot be known without reading them.
+    identity: object
+    blocks: Callable[[Advance, Remarks], Iterator[Block]]
+
+
+def stamps(paths: Iterable[Path | str]) -> list[tuple[str, int, int, int]]:
+    """A file's change time cannot be set back, so a replaced file never passes for the old one."""
+    found = []
+    for path in map(Path, paths):
+        try:
+            status = path.stat()
+            found.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except OSError:  # A broken link, which reading will name.
+            found.append((str(path), 0, 0, 0))
+    return found
