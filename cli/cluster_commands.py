@@ -98,7 +98,7 @@ def cancel(options: NodeOptions, run_id: str | None) -> None:
 def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path | None) -> None:
     """Fetch a run's agreed mixture, by default the latest, from any node."""
     from lipnode.cli import results
-    from lipnode.cli.run_folder import RunFolder
+    from lipnode.cli.run_folder import GENERATORS, RunFolder
 
     source = results.open_source(options)
     stored = results.wait_if_finishing(source, run_id)
@@ -107,6 +107,7 @@ def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path
     plan = results.deliver(source, run, mixture, folder)
     if everything:
         results.deliver_generators(source, run, folder)
+        click.echo(f"generators: {folder.path / GENERATORS}")
     results.announce(folder, plan)
 
 

@@ -8,11 +8,12 @@ import click
 
 from lipnode import __version__
 from lipnode.cli import cluster_commands, mixture_commands, run_commands
+from lipnode.cli.assemble_command import assemble
 from lipnode.node.errors import InputError, NodeError
 
 
 @click.group(
-    commands=[*run_commands.COMMANDS, *cluster_commands.COMMANDS, *mixture_commands.COMMANDS],
+    commands=[*run_commands.COMMANDS, *cluster_commands.COMMANDS, *mixture_commands.COMMANDS, assemble],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, prog_name="lipnode")

@@ -122,7 +122,6 @@ def deliver_generators(source: Source, run: Run, folder: RunFolder) -> None:
             folder.write(name, source.blob(snapshot.generator))
     if run.resolution and len(cells) < run.resolution.grid.size:
         logger.warning("only %d of %d cells are on reachable nodes", len(cells), run.resolution.grid.size)
-    click.echo(f"generators: {folder.path / GENERATORS}")
 
 
 def announce(folder: RunFolder, plan: Plan) -> None:

@@ -9,7 +9,7 @@ from lipnode.cli import results
 from lipnode.cli.client import Client
 from lipnode.cli.meters import meter
 from lipnode.node.config import plugins
-from lipnode.node.config.schema import Network, RunConfig
+from lipnode.node.config.schema import IMAGE_SIZES, Network, RunConfig
 from lipnode.node.config.space import Space
 from lipnode.node.data.packing import pack
 from lipnode.node.errors import InputError
@@ -49,7 +49,7 @@ class Proposal:
         self.again = again
         lineage = _lineage(client, ancestor) if ancestor else None
         if lineage:
-            keeps_size = config.image_size == "auto" and lineage.space.shape[0] in (28, 32, 64, 128, 256)
+            keeps_size = config.image_size == "auto" and lineage.space.shape[0] in IMAGE_SIZES
             size = {"image_size": lineage.space.shape[0]} if keeps_size and lineage.space.is_image else {}
             config = config.model_copy(update={"network": lineage.network, **size})
         code = plugins.code_of(config)

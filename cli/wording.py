@@ -1,4 +1,7 @@
-"""A status in plain words, for logs and pipes."""
+"""Statuses and figures in plain words, for logs and pipes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lipnode.node.status import NodeStatus, RunStatus, Status
 
@@ -53,3 +56,39 @@ def report(status: Status) -> str:
             for cell in run["cells"]
         ]
     return "\n".join(lines)
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    """The first column is aligned left, and the rest right."""
+    texts = [list(rows[0]), *([f"{v:.4g}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows)]
+    first, *rest = (max(map(len, column)) for column in zip(*texts, strict=True))
+    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in texts)
+
+
+def evaluation(rows: Sequence[Mapping[str, Any]]) -> str:
+    names = {"mixture": "mixture", "FID": "fid", "TVD": "tvd", "IS": "inception_score", "KID": "kid"}
+    names |= {"precision": "precision", "recall": "recall"}
+    lines = [table([{title: row[key] for title, key in names.items()} for row in rows])]
+    lines.append(f"on {rows[0]['scorer']}, with {rows[0]['samples']} samples")
+    for row in rows:
+        lines.append(f"\ngenerators of {row['mixture']}:")
+        for member in sorted(row["generators"], key=lambda member: -member["weight"]):
+            origin = member.get("source") or f"cell {member.get('cell')}, generation {member.get('generation')}"
+            lines.append(f"  {member['weight']:6.1%}  {origin}")
+    return "\n".join(lines)
+
+
+def assembly(report: Mapping[str, Any]) -> str:
+    if report["proven"]:
+        verdict = "proven optimal"
+    elif report["bound"] is None:
+        verdict = "not proven optimal"
+    else:
+        verdict = (
+            f"not proven optimal: none is below {report['bound']:.4g}, a gap of {report['value'] - report['bound']:.2g}"
+        )
+    lines = [f"{weight:.3f}  {name}" for name, weight in sorted(report["generators"].items(), key=lambda n: -n[1])]
+    lines.append(f"{len(lines)} of {report['pool']} generators, judged by {report['scorer']}")
+    lines.append(f"on the profiles: {report['objective']} {report['value']:.4g}, {verdict}")
+    lines.append(f"on {report['samples']} fresh samples: FID {report['fid']:.4g}, TVD {report['tvd']:.4g}")
+    return "\n".join([*lines, f"mixture: {report['mixture']}"])

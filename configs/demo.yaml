@@ -1,7 +1,11 @@
 # Discs, squares, triangles and crosses, drawn by code: nothing to download.
 dataset: shapes
 grid: 2x2
-time_limit: 40s
+time_limit: 50s
 samples_per_generation: 30000
 network:
-  latent: 16
+  latent: 8
+  width: 128
+  batch_norm: false
+training:
+  learning_rate: 1e-3

@@ -9,3 +9,4 @@ network:
   batch_norm: false
 training:
   batch_size: 250
+  learning_rate: 1e-3

@@ -28,7 +28,7 @@ def load_config(run: str, overrides: Sequence[str] = ()) -> RunConfig:
     try:
         config = RunConfig.model_validate(settings)
     except ValidationError as error:
-        raise InputError(_explain(error)) from error
+        raise InputError(explain(error)) from error
     if config.generations is None and config.time_limit is None:
         raise InputError("the run would never end; set generations or time_limit")
     return config
@@ -80,15 +80,15 @@ def _parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError, root: type[BaseModel] = RunConfig) -> str:
     problems = error.errors(include_url=False)
     first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
-    model: type[BaseModel] = RunConfig
+    model = root
     keys: list[str] = []
     for part in map(str, first["loc"]):
         if part not in model.model_fields:
             if first["type"] in ("extra_forbidden", "invalid_key"):
-                return f"unknown key {'.'.join([*keys, part])}{_hint('.'.join([*keys, part]), all_keys(RunConfig))}"
+                return f"unknown key {'.'.join([*keys, part])}{_hint('.'.join([*keys, part]), all_keys(root))}"
             break
         keys.append(part)
         inner = model.model_fields[part].annotation

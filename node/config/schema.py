@@ -17,6 +17,7 @@ LOSS_NAMES = (
 )
 NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual")
 DATASET_NAMES = ("files", "shapes", "ring8", "grid25", "mnist", "fashion-mnist", "cifar10", "celeba")
+IMAGE_SIZES = (28, 32, 64, 128, 256)
 ScorerName = Literal["auto", "classifier", "backbone", "random", "fourier"]
 SCORER_NAMES = get_args(ScorerName)
 

@@ -18,7 +18,7 @@ def minimise_on_simplex(function: Smooth, start: Array, floors: Array | None = N
     from scipy.optimize import minimize  # A quarter of a second that training cells never need.
 
     base = np.zeros_like(start) if floors is None else floors
-    free, unit = 1 - base.sum(), max(function(start)[0], 1e-12)
+    free, unit = 1 - base.sum(), max(abs(function(start)[0]), 1e-12)
 
     def unconstrained(parts: Array) -> tuple[float, Array]:
         total = max(parts.sum(), 1e-12)

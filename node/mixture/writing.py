@@ -1,7 +1,7 @@
 """Writes samples to the file that a user names, a block at a time."""
 
+import csv
 import io
-import logging
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,17 +12,9 @@ from torch import Tensor
 from lipnode.node.config.space import Space
 from lipnode.node.data import pictures
 from lipnode.node.errors import InputError
-from lipnode.node.mixture.model import Mixture
 from lipnode.node.store import atomic
 
-logger = logging.getLogger(__name__)
-
 MAX_SHEET_VALUES = 2**27
-
-
-def warn_if_partial(mixture: Mixture) -> None:
-    if missing := mixture.manifest.missing_data:
-        logger.warning("this mixture is not whole: it lacks the niches of %.0f%% of the data", 100 * missing)
 
 
 def write_samples(blocks: Iterable[Tensor], n: int, space: Space, out: Path) -> None:
@@ -55,8 +47,6 @@ def write_samples(blocks: Iterable[Tensor], n: int, space: Space, out: Path) -> 
 
 
 def _csv_header(space: Space) -> bytes:
-    import csv
-
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerow(space.columns or [f"x{column}" for column in range(space.size)])
     return text.getvalue().encode()

@@ -54,6 +54,10 @@ class Profile(NamedTuple):
     def covariance(self) -> Array:
         return self.moment - np.outer(self.mean, self.mean)
 
+    def unbiased(self) -> Self:
+        """With Bessel's correction to the covariance, as published FIDs have it."""
+        return self._replace(moment=self.moment + self.covariance / (self.samples - 1))
+
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.tensor(field) for name, field in self._asdict().items()}
 

@@ -1,0 +1,81 @@
+"""Runs a method by name, and traces the front between FID, TVD and size."""
+
+import math
+import random
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lipnode.node.assembly import exact, genetic, heuristics
+from lipnode.node.assembly.objective import Objective, Size, Solution
+from lipnode.node.errors import InputError
+
+Method = Literal["exact", "reo", "nreo", "greedy", "random-greedy", "random", "uniform", "es"]
+DEFAULT_EVALUATIONS = 10_000
+_FRONT_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+
+
+def solve(
+    objective: Objective,
+    method: Method,
+    size: Size,
+    evaluations: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+) -> Solution:
+    rng, budget, order = random.Random(seed), evaluations or DEFAULT_EVALUATIONS, list(range(objective.size))
+    if size.fixed and size.most > min(objective.size, genetic.TOTAL):
+        raise InputError(
+            f"--size {size.most}: the pool has {objective.size} generators, and the limit is {genetic.TOTAL}"
+        )
+    if (method == "reo" and not size.fixed) or (method == "nreo" and size.fixed):
+        raise InputError("reo is for a fixed --size, and nreo for a --max-size")
+    size = size._replace(most=min(size.most, objective.size))
+    coding = (genetic.Restricted if size.fixed else genetic.NonRestricted)(
+        objective.size, min(size.most, genetic.TOTAL), rng
+    )
+    if method == "exact":
+        return exact.solve(objective, size, seconds or _default_seconds(objective))
+    if method in ("reo", "nreo"):
+        genetic.evolve(objective, coding, budget, rng)
+    elif method == "random":
+        genetic.search_at_random(objective, coding, budget)
+    elif method in ("greedy", "random-greedy"):
+        heuristics.greedy(
+            objective, order if method == "greedy" else rng.sample(order, len(order)), size, evaluations or math.inf
+        )
+    elif method == "uniform":
+        heuristics.uniform(objective, size)
+    else:
+        heuristics.one_plus_one(objective, size, budget, rng)
+    return objective.best
+
+
+def _default_seconds(objective: Objective) -> float:
+    return 4 if set(objective.terms) == {"tvd"} and objective.size <= 500 else 30
+
+
+class Point(NamedTuple):
+    fid: float
+    tvd: float
+    parameters: int
+    solution: Solution
+
+
+def pareto_front(objective: Objective, parameters: list[int], most: int) -> list[Point]:
+    """The mixtures that no other found beats on all three. No clock ends a search, so the front repeats."""
+    fid, tvd = objective.with_terms({"fid": 1}), objective.with_terms({"tvd": 1})
+    found = [Solution(0, (member,), (1.0,)) for member in range(objective.size)]
+    exchange = np.median([fid(each.members, [1]) / max(tvd(each.members, [1]), 1e-3) for each in found])
+    most = min(most, objective.size)
+    for count in sorted({count for count in (*_FRONT_SIZES, min(most, _FRONT_SIZES[-1])) if 1 < count <= most}):
+        for terms in ({"fid": 1}, *({"fid": 1, "tvd": float(exchange * factor)} for factor in (0.2, 1, 5)), {"tvd": 1}):
+            found.append(exact.solve(objective.with_terms(terms), Size(count), math.inf, effort=0.03))
+    points = {}
+    for each in found:
+        figures = (float(f"{score(each.members, each.weights):.4g}") for score in (fid, tvd))
+        point = Point(next(figures), round(next(figures), 5), sum(parameters[member] for member in each.members), each)
+        points[point[:3]] = point
+    table = np.array(list(points))
+    front = [point for row, point in zip(table, points.values(), strict=True) if (table <= row).all(1).sum() == 1]
+    return sorted(front, key=lambda point: (point.parameters, point.fid))

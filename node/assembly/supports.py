@@ -1,0 +1,50 @@
+"""Local search over which generators a mixture of limited size contains."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lipnode.node.scoring.profile import Array
+
+# The value of the best weights on some members, those weights, and the value's slope for every generator of the pool.
+Fit = Callable[[Sequence[int]], tuple[float, Array, Array]]
+Support = tuple[int, ...]
+
+
+def search(
+    fit: Fit, pool: int, size: int, start: Sequence[int], fits: int, deadline: float
+) -> tuple[list[Support], bool]:
+    """The supports tried, best first, and whether they were all that there are."""
+    tried: dict[Support, float] = {}
+    if math.comb(pool, size) <= fits:
+        for support in itertools.combinations(range(pool), size):
+            tried[support] = fit(support)[0]
+            if time.monotonic() > deadline:
+                break
+        return sorted(tried, key=tried.__getitem__), len(tried) == math.comb(pool, size)
+    rng, current, value, stuck = random.Random(0), list(start[:size]), math.inf, 0
+    for _ in range(fits // 3):
+        # Drop a few members, and refill with some of those that the rest lack most.
+        kept = rng.sample(
+            current, max(1, len(current) - rng.choice((1, 1, 2, 3))) if value < math.inf else len(current)
+        )
+        while len(kept) < size:
+            slope = fit(kept)[2]
+            slope[kept] = np.inf
+            rank = min(int(rng.expovariate(1 / rng.choice((1, 4, 16)))), pool - len(kept) - 1)
+            kept.append(int(np.argpartition(slope, rank)[rank]))
+        support = tuple(sorted(kept))
+        if support not in tried:
+            tried[support] = fit(support)[0]
+        stuck += 1
+        if tried[support] < value:
+            current, value, stuck = kept, tried[support], 0
+        elif stuck > 40 * size:
+            current, value, stuck = [rng.randrange(pool)], math.inf, 0
+        if time.monotonic() > deadline:
+            break
+    return sorted(tried, key=tried.__getitem__), False
