@@ -13,12 +13,12 @@ from lipnode.node.errors import InputError
 
 _METHODS = ("exact", "reo", "nreo", "greedy", "random-greedy", "random", "uniform", "es")
 _NUMBERS = Parsed("W,W,...", lambda text: [float(part) for part in text.strip("[]").replace(",", " ").split()])
-_PAIRS = Parsed(
-    "KEY=VALUE,...",
-    lambda text: dict(
-        map(str.strip, part.split("=", 1) if "=" in part else ("kind", part)) for part in text.split(",")
-    ),
-)  # type: ignore[arg-type,misc]
+
+
+def _pairs(text: str) -> dict[str, str]:
+    """A word alone is the kind."""
+    parts = (part.rpartition("=") for part in text.split(","))
+    return {key.strip() or "kind": value.strip() for key, _, value in parts}
 
 
 @node_options.using
@@ -33,8 +33,12 @@ _PAIRS = Parsed(
 @scorer_option
 @click.option("--max-fid", type=float, help="Leave out generators whose own FID is not below this.")
 @click.option("--class-weights", type=_NUMBERS, help="The class balance that TVD aims at. [default: the data's]")
-@click.option("--network", type=_PAIRS, help="The network of plain state_dicts, as in kind=dcgan,latent=100,width=64.")
-@click.option("--samples", type=count(10**7, least=2), default=20_000, help="Samples in each profile. [default: 20000]")
+@click.option(
+    "--network",
+    type=Parsed("KEY=VALUE,...", _pairs),
+    help="The network of plain state_dicts, as in kind=dcgan,latent=100,width=64.",
+)
+@click.option("--samples", type=count(10**7, least=2), default=50_000, help="Samples in each profile. [default: 50000]")
 @click.option("--evaluations", type=count(10**8), help="The budget of a search. [default: 10000; none for greedy]")
 @click.option("--time-limit", "seconds", type=SECONDS, help="How long `exact` seeks a proof. [default: 4s to 30s]")
 @click.option("--pareto", type=PATH, help="Print the front over FID, TVD and parameters, and plot it to this .png.")

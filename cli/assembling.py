@@ -73,7 +73,7 @@ def workshop(
     max_fid: float | None = None,
     class_weights: Sequence[float] | None = None,
     network: dict[str, object] | None = None,
-    samples: int = 20_000,
+    samples: int = 50_000,
     seed: int = 0,
     device: str | None = None,
     options: NodeOptions | None = None,

@@ -13,13 +13,13 @@ from lipnode.node.store import atomic
 def class_histograms(histograms: Mapping[str, Sequence[float]], scorer: str, out: Path) -> None:
     figure = Figure((9, 4), layout="constrained")
     axes, width = figure.subplots(), 0.8 / len(histograms)
-    bars = [
-        axes.bar(np.arange(len(shares)) + (place + 0.5) * width - 0.4, shares, width)
-        for place, shares in enumerate(histograms.values())
-    ]
+    for place, (name, shares) in enumerate(histograms.items()):
+        # The space keeps a leading underscore from hiding a name, and the escape keeps dollars from being mathematics.
+        label = " " + name.replace("$", r"\$")
+        axes.bar(np.arange(len(shares)) + (place + 0.5) * width - 0.4, shares, width, label=label)
     axes.set(xlabel=f"class, by {scorer}", ylabel="share of samples")
     axes.locator_params("x", integer=True, nbins=25)
-    figure.legend(bars, [name.replace("$", r"\$") for name in histograms], loc="outside upper center", ncols=3)
+    figure.legend(loc="outside upper center", ncols=3)
     _save(figure, out)
 
 

@@ -86,15 +86,23 @@ class Client:
             raise NodeError(f"the daemon stopped answering ({error})") from error
 
 
-def local(options: NodeOptions) -> Client | None:
-    """The daemon of the state directory or, if none was chosen, a system service that this user may reach."""
+def all_local(options: NodeOptions) -> Iterator[Client]:
+    """The daemon of the state directory and, if none was chosen, the system services that this user may reach."""
     paths = sorted(Path("/").glob(SYSTEM_SOCKETS)) if options.state_dir == NodeOptions().state_dir else []
     with suppress(FileNotFoundError, PermissionError):
         paths.insert(0, Path(options.socket_note.read_text()))
     for path in paths:
         with suppress(OSError):
-            return Client(partial(_UnixConnection, path)).reach()
-    return None
+            yield Client(partial(_UnixConnection, path)).reach()
+
+
+def local(options: NodeOptions) -> Client | None:
+    return next(all_local(options), None)
+
+
+def remote(address: Address, tls: ssl.SSLContext) -> Client:
+    connection = partial(http.client.HTTPSConnection, *address, timeout=_CONNECT_SECONDS, context=tls, blocksize=2**20)
+    return Client(connection).reach()
 
 
 def find(options: NodeOptions) -> Client | None:
@@ -107,10 +115,7 @@ def find(options: NodeOptions) -> Client | None:
     tls = trust.tls_context(key, server=False)
     for address in _candidates(options, trust.fingerprint(tls)):
         try:
-            connection = partial(
-                http.client.HTTPSConnection, *address, timeout=_CONNECT_SECONDS, context=tls, blocksize=2**20
-            )
-            return Client(connection).reach()
+            return remote(address, tls)
         except ssl.SSLCertVerificationError as error:
             if address in options.join:
                 raise InputError(
@@ -118,7 +123,7 @@ def find(options: NodeOptions) -> Client | None:
                 ) from error
         except (OSError, UnicodeError):
             continue
-    return local(options)
+    return None
 
 
 def connect(options: NodeOptions) -> Client:
@@ -134,7 +139,7 @@ def unreachable(options: NodeOptions) -> InputError:
 
 def _candidates(options: NodeOptions, key: str) -> Iterator[Address]:
     yield from options.join
-    if options.discovery:
+    if options.discovery and not options.join:
         from lipnode.node.daemon.discovery import look_around
 
         yield from (address for sighting in look_around(key) if sighting.key == key for address in sighting.addresses)

@@ -10,7 +10,6 @@ from lipnode.cli.client import Client
 from lipnode.cli.run_folder import PICTURE, RunFolder
 from lipnode.cli.submitting import Proposal
 from lipnode.cli.views import open_view
-from lipnode.node.data import pictures
 from lipnode.node.errors import InputError, NodeError
 from lipnode.node.status import RunStatus, Status
 from lipnode.node.store.formats import Plan
@@ -23,6 +22,7 @@ _IDLE_POLL_SECONDS = 1
 _PICTURE_SECONDS = 10
 # How long every node must have given up before the run is taken to have failed: another may be about to join.
 _FAILURE_SECONDS = 3
+_LOST_SECONDS = 120
 
 
 class Follower:
@@ -45,9 +45,7 @@ class Follower:
         if any(cell["generation"] for cell in run["cells"]) and time.monotonic() > self._pictured_at + _PICTURE_SECONDS:
             self._pictured_at = time.monotonic()
             with suppress(InputError):  # A preview that has just been replaced, or whose holder has just gone.
-                cells = results.Cluster(self._client).checkpoints(run["id"])
-                previews = {files.cell: self._client.blob(files.preview) for files in cells}
-                self._folder.write(PICTURE, pictures.to_png(pictures.torus(previews, plan.grid, plan.cell_niches)))
+                self._folder.write(PICTURE, results.Cluster(self._client).previews(run["id"], plan))
 
     def finish(self, run: RunStatus) -> bool:
         """Returns whether the mixture could be had."""
@@ -56,18 +54,9 @@ class Follower:
         if stored.result is None:
             return False
         plan = results.deliver(source, stored.run, stored.result, self._folder)
-        agreement = (
-            f"agreed by {run['result']['agreed_by']} of {run['result']['members']}" if run["result"] else "fetched"
-        )
-        samples = 10 * plan.config.score_samples
-        logger.info(
-            "%s: FID %.4g on %s with %d samples, %s",
-            run["name"],
-            stored.result.score,
-            plan.scorer_name,
-            samples,
-            agreement,
-        )
+        held, samples = run["result"], 10 * plan.config.score_samples
+        agreement = f"agreed by {held['agreed_by']} of {held['members']}" if held else "as agreed earlier"
+        logger.info("FID %.4g on %s with %d samples, %s", stored.result.score, plan.scorer_name, samples, agreement)
         results.announce(self._folder, plan)
         return True
 
@@ -82,7 +71,7 @@ def follow_own(client: Client, proposal: Proposal, out: Path | None) -> None:
         logger.info("this run has finished already; pass --again to train anew, or a higher limit to extend it")
     else:
         logger.info("%s %s (%s) in %s", "resuming" if run.started else "starting", run.name, run.id, folder.path)
-    last = _follow(client, run.id, Follower(client, folder), give_up=True)
+    last = _follow(client, run.id, Follower(client, folder), is_own=True)
     if last["state"] == "cancelled":
         raise NodeError(f"{run.name} was cancelled")
     if last["failure"]:
@@ -99,7 +88,7 @@ def serve(client: Client, out: Path | None, exit_when_idle: bool) -> None:
         run = status["run"]
         if run and (run["state"] not in ("done", "cancelled") or (run["id"], run["state"]) != followed):
             logger.info("serving %s (%s)", run["name"], run["id"])
-            last = _follow(client, run["id"], _serving_follower(client, run, out), give_up=False)
+            last = _follow(client, run["id"], _serving_follower(client, run, out), is_own=False)
             followed = (last["id"], last["state"])
         elif followed and exit_when_idle and not status["queue"]:
             return
@@ -121,25 +110,36 @@ def _serving_follower(client: Client, run: RunStatus, out: Path | None) -> Follo
     return None
 
 
-def _follow(client: Client, run_id: str, follower: Follower | None, give_up: bool) -> RunStatus:
+def _follow(client: Client, run_id: str, follower: Follower | None, is_own: bool) -> RunStatus:
     """Until the run ends. A serving node also lets go of one that it no longer serves."""
-    failed_at = None
+    failed_at = ended_at = None
     with open_view() as view:
         while True:
-            status = client.status(run_id)
+            status, now = client.status(run_id), time.monotonic()
             run = status["run"]
-            assert run
+            if run is None:
+                raise NodeError("the run was removed")
             view.show(status)
-            if run["state"] == "done":
-                view.stop()
-                if follower is None or follower.finish(run):
-                    return run
-                if run["waiting"] == "" and not run["cells"]:
-                    raise NodeError("the run has ended, and no reachable node holds its mixture")
-            elif follower:
-                follower.update(status, run)
-            failed_at = (failed_at or time.monotonic()) if run["failure"] and give_up else None
-            has_failed = failed_at and (len(status["nodes"]) == 1 or time.monotonic() > failed_at + _FAILURE_SECONDS)
-            if run["state"] == "cancelled" or has_failed or (run["state"] == "queued" and not give_up):
+            try:
+                if run["state"] == "done":
+                    view.stop()
+                    ended_at = ended_at or now
+                    if follower is None or follower.finish(run):
+                        return run
+                    if now > ended_at + _LOST_SECONDS:
+                        raise NodeError(
+                            "the run has ended and no reachable node holds its mixture; --again trains anew"
+                        )
+                    time.sleep(_IDLE_POLL_SECONDS)
+                elif follower:
+                    follower.update(status, run)
+            except (OSError, InputError, NodeError) as error:
+                if is_own:
+                    raise
+                logger.warning("no longer writing the run folder: %s", error)
+                follower = None
+            failed_at = (failed_at or now) if run["failure"] and is_own else None
+            has_failed = failed_at and (len(status["nodes"]) == 1 or now > failed_at + _FAILURE_SECONDS)
+            if run["state"] == "cancelled" or has_failed or (run["state"] == "queued" and not is_own):
                 return run
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_POLL_SECONDS if is_own else _IDLE_POLL_SECONDS / 2)

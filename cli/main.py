@@ -7,13 +7,19 @@ import sys
 import click
 
 from lipnode import __version__
-from lipnode.cli import cluster_commands, mixture_commands, run_commands
+from lipnode.cli import admin_commands, cluster_commands, mixture_commands, run_commands
 from lipnode.cli.assemble_command import assemble
 from lipnode.node.errors import InputError, NodeError
 
 
 @click.group(
-    commands=[*run_commands.COMMANDS, *cluster_commands.COMMANDS, *mixture_commands.COMMANDS, assemble],
+    commands=[
+        *run_commands.COMMANDS,
+        *cluster_commands.COMMANDS,
+        *mixture_commands.COMMANDS,
+        *admin_commands.COMMANDS,
+        assemble,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(__version__, prog_name="lipnode")
@@ -29,6 +35,8 @@ class _StandardError(logging.Handler):
 
 
 def main() -> None:
+    # numpy meets only small matrices here, and starting its threads takes longer than any of them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s", handlers=[_StandardError()], level=logging.ERROR)
     logging.getLogger("lipnode").setLevel(logging.DEBUG if os.environ.get("LIPNODE_DEBUG") else logging.INFO)
     try:

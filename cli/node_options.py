@@ -2,20 +2,23 @@
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from lipnode.node import slurm
 from lipnode.node.errors import InputError
 from lipnode.node.options import DEFAULT_PORT, Address, NodeOptions, config_dir
 
-Command = Callable[..., None]
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType[object]):
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
@@ -26,7 +29,10 @@ class Parsed(click.ParamType):
             self.fail(str(error), param, ctx)
 
     def split_envvar_value(self, rv: str) -> list[str]:
-        return rv.replace(",", " ").split()
+        return rv.split(os.pathsep) if self is PATH else rv.replace(",", " ").split()
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+        return click.Path().shell_complete(ctx, param, incomplete) if self is PATH else []
 
 
 def _device(text: str) -> str:
@@ -71,7 +77,7 @@ DEVICE = Parsed("D", _device)
 SECONDS = Parsed("TIME", _seconds)
 
 
-def _option(name: str, kind: click.ParamType, text: str, multiple: bool = False) -> click.Option:
+def _option(name: str, kind: Parsed, text: str, multiple: bool = False) -> click.Option:
     return click.Option(
         [f"--{name}"], type=kind, multiple=multiple, help=text, envvar=f"LIPNODE_{name}".upper().replace("-", "_")
     )
@@ -154,7 +160,9 @@ def _with(options: list[click.Option]) -> Callable[[click.Command], click.Comman
                 from lipnode.node.config import plugins
 
                 plugins.use(given["plugin"])
-            callback(options=NodeOptions(**{key: v for key, v in given.items() if v not in (None, ())}), **values)
+            given = {key: value for key, value in given.items() if value not in (None, ())}
+            given = slurm.with_allocation(given, os.environ, hosting=command.name == "start")
+            callback(options=NodeOptions(**given), **values)
 
         command.callback = invoke
         command.params += [*options, _NODE_FILE]

@@ -40,6 +40,13 @@ class Cluster(NamedTuple):
     def blob(self, blob: str) -> bytes:
         return self.client.blob(blob)
 
+    def previews(self, run_id: str, plan: Plan) -> bytes:
+        """A PNG of each cell's latest samples."""
+        from lipnode.node.data import pictures
+
+        found = {files.cell: self.blob(files.preview) for files in self.checkpoints(run_id)}
+        return pictures.to_png(pictures.torus(found, plan.grid, plan.cell_niches))
+
 
 class Disk(NamedTuple):
     """What a daemon that is no longer running left behind."""
@@ -76,12 +83,17 @@ def wait_if_finishing(source: Source, wanted: str | None) -> StoredRun:
 
 
 def find(source: Source, wanted: str | None) -> StoredRun:
+    return choose(source.runs(), wanted)
+
+
+def choose(stored: list[StoredRun], wanted: str | None, by_name: bool = True) -> StoredRun:
     """By the start of its id or by its name. Of several, the latest that has a mixture."""
-    stored = source.runs()
+    if wanted == "":
+        raise InputError("the run's id is empty")
     matches = [each for each in stored if not wanted or each.run.id.startswith(wanted.lower())]
     if wanted and len(matches) > 1:
         raise InputError(f"{wanted} could be {' or '.join(each.run.id for each in matches)}; give more of the id")
-    matches = matches or [each for each in stored if each.run.name == wanted]
+    matches = matches or [each for each in stored if by_name and each.run.name == wanted]
     if not matches:
         known = ", ".join(f"{each.run.id} ({each.run.name})" for each in stored[-10:]) or "none"
         raise InputError(f"no reachable node stores {f'the run {wanted}' if wanted else 'a run'}; stored runs: {known}")

@@ -1,5 +1,6 @@
 """The commands that begin a run: `start` and `submit`."""
 
+import glob
 import logging
 import signal
 import sys
@@ -30,11 +31,31 @@ def _interrupt(number: int, frame: object) -> None:
     raise Interruption(number)
 
 
+def _complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from lipnode.node.config.loading import presets
+
+    return [name for name in (*presets(), *glob.glob(f"{glob.escape(typed)}*.y*ml")) if name.startswith(typed)]  # noqa: PTH207
+
+
+def _complete_key(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from lipnode.node.config.loading import all_keys
+    from lipnode.node.config.schema import RunConfig
+
+    return [key for key in all_keys(RunConfig) if key.startswith(typed)]
+
+
 def run_options(command: F) -> F:
     for option in (
         click.option("--again", is_flag=True, help="Train anew, though the same run was trained before."),
         click.option("--from", "ancestor", metavar="MIXTURE|RUN_ID", help="Fine-tune a mixture, or a stored run."),
-        click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
+        click.option(
+            "--set",
+            "overrides",
+            multiple=True,
+            metavar="KEY=VALUE",
+            shell_complete=_complete_key,
+            help="Change a setting. Repeatable.",
+        ),
         click.option("--data", type=PATH, help="The training data. Only one machine needs it."),
     ):
         command = option(command)
@@ -43,7 +64,7 @@ def run_options(command: F) -> F:
 
 @node_options.hosting
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=_complete_run)
 @run_options
 @click.option("--out", type=PATH, help="The run folder. [default: runs/NAME]")
 @click.option("--exit-when-idle", is_flag=True, help="Without RUN: leave when the cluster's run has ended.")
@@ -91,7 +112,7 @@ def start(
 
 @node_options.using
 @click.command()
-@click.argument("run")
+@click.argument("run", shell_complete=_complete_run)
 @run_options
 def submit(
     options: NodeOptions, run: str, data: Path | None, overrides: tuple[str, ...], ancestor: str | None, again: bool

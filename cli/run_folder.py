@@ -9,27 +9,27 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from lipnode import __version__
+from lipnode.cli import tensorboard
 from lipnode.node.config import yaml_files
 from lipnode.node.errors import InputError
 from lipnode.node.store import atomic, log
-from lipnode.node.store.formats import Plan, Request
+from lipnode.node.store.formats import Plan
 from lipnode.protocol.runs import Limits
 
-DESCRIPTION, PICTURE, LOG, MIXTURE, GENERATORS = (
-    "run.yaml",
-    "samples.png",
-    "log.jsonl",
-    "mixture.safetensors",
-    "generators",
-)
-_ENTRIES = (PICTURE, LOG, MIXTURE, GENERATORS, DESCRIPTION)
+DESCRIPTION = "run.yaml"
+PICTURE = "samples.png"
+LOG = "log.jsonl"
+MIXTURE = "mixture.safetensors"
+GENERATORS = "generators"
+TENSORBOARD = "tensorboard"
+_ENTRIES = (PICTURE, LOG, MIXTURE, GENERATORS, TENSORBOARD, DESCRIPTION)
 
 
 class RunFolder:
     def __init__(self, path: Path, run_id: str, request: str) -> None:
         self.path, self._run_id, self._request = path, run_id, request
         self._logged = set(log.index(log.read(path / LOG)))
-        self._described: dict[str, Any] = {}
+        self._described = _owner(path) or {}
         if not (path / DESCRIPTION).exists():
             self._write_description({})
 
@@ -52,14 +52,14 @@ class RunFolder:
                 entry.replace(earlier / entry.name)
         return cls(path, run_id, request)
 
-    def describe(self, source: Plan | Request, limits: Limits, hardware: dict[str, str]) -> None:
-        config = source.config.model_copy(update={"generations": limits.generations, "time_limit": limits.seconds})
-        data = source.data
+    def describe(self, plan: Plan, limits: Limits, hardware: dict[str, str]) -> None:
+        config = plan.config.model_copy(update={"generations": limits.generations, "time_limit": limits.seconds})
+        data = plan.data
         description = {
             "config": config.model_dump(mode="json"),
             "data": {"sha256": data.blob, "samples": data.count, "shape": list(data.space.shape)},
-            "scorer": source.scorer_name if isinstance(source, Plan) else None,
-            "niches": list(source.cell_niches) if isinstance(source, Plan) else None,
+            "scorer": plan.scorer_name,
+            "niches": list(plan.cell_niches),
             "versions": {"lipnode": __version__, "torch": version("torch"), "python": platform.python_version()},
             "hardware": self._described.get("hardware", {}) | hardware,
         }
@@ -71,8 +71,11 @@ class RunFolder:
         if new:
             log.append(self.path / LOG, b"".join(new.values()))
             self._logged.update(new)
+            tensorboard.append(self.path / TENSORBOARD, new.values())
 
     def merge_log(self, text: bytes) -> None:
+        self._logged = set(log.index(log.read(self.path / LOG)))
+        self.append(text)
         self.write(LOG, log.merge([log.read(self.path / LOG), text]))
 
     def write(self, name: str, data: bytes) -> None:

@@ -8,8 +8,6 @@ network:
   latent: 64
 training:
   batch_size: 32
-  learning_rate: 6e-4
-  betas: [0.0, 0.99]
-  loss: hinge
+  learning_rate: 1e-3
 evolution:
   fitness_samples: 64

@@ -6,7 +6,8 @@ import re
 import socket
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -87,6 +88,27 @@ class NodeOptions:
     def socket_note(self) -> Path:
         """Holds the socket's path, since a command may not share the daemon's idea of the runtime directory."""
         return self.state_dir / "socket"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Have the state directory to oneself."""
+        from filelock import FileLock, Timeout
+
+        self.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        lock = FileLock(self.runtime_stem().with_suffix(".lock"), timeout=0)
+        busy = InputError(f"another daemon is using {self.state_dir}; give this one its own --state-dir")
+        # One that was started by a service has its lock in another folder, but it answers on its socket.
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(self.socket_note.read_text())
+            raise busy
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise busy from error
+        try:
+            yield
+        finally:
+            lock.release()
 
     def runtime_stem(self) -> Path:
         """Where this node's socket and lock go. They cannot live in the state directory, which may be on NFS."""

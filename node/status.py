@@ -58,6 +58,10 @@ class RunStatus(TypedDict):
 
 class Status(TypedDict):
     version: int
+    lipnode: str
+    protocol: int
+    # Worker processes on the node that answered.
+    workers: int
     # The node that answered comes first.
     nodes: list[NodeStatus]
     run: RunStatus | None

@@ -51,9 +51,9 @@ class Steward:
         """The run that this node should serve. If its stage is new, the driver ends its work and calls `begin`."""
         return choose(self.peer.run, self.peer.runs.values())
 
-    def begin(self, run: Run) -> None:
+    def begin(self, run: Run | None) -> None:
         cleared = {"has_data": False, "slots": 0, "trouble": "", "claims": (), "copies": (), "result": None}
-        self.peer.update(run=run.id, stage=run.stage, **cleared)
+        self.peer.update(run=run and run.id, stage=run and run.stage, **cleared)
         self._releasing.clear()
         self._unusable.clear()
 

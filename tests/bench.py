@@ -6,6 +6,7 @@ from lipnode.node.cell.archive import Archive, is_milestone
 from lipnode.node.cell.generation import Coevolution
 from lipnode.node.cell.habitat import Habitat
 from lipnode.node.data.packing import pack
+from lipnode.node.gan.learner import Trainee
 from lipnode.node.mixture import file
 from lipnode.node.mixture.model import combine
 from lipnode.node.orders import Resolve
@@ -51,6 +52,13 @@ class Bench:
                 kept = [old for old in self._history[cell.number] if is_milestone(old.generation)]
                 self._history[cell.number] = [*kept, cell][-1 - self.habitat.config.mixture.snapshots :]
         return outcomes
+
+    def ruin(self, number):
+        """Wipe a cell's generator, and its snapshots with it."""
+        cell = self.tenants[number].cell
+        wiped = Trainee.starting(torch.zeros_like(cell.pair.average), cell.pair.generator.rate)
+        self.tenants[number].cell = cell._replace(pair=cell.pair._replace(generator=wiped, average=wiped.weights))
+        self._history[number] = []
 
     def advance(self, generations):
         return [outcome for _ in range(generations) for outcome in self.step()]

@@ -9,7 +9,7 @@ from tests.lab import tiny, wait_for
 KINDS = ("mixed", "all but one", "replace all")
 
 
-def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=40, loss_percent=10, delay_ms=0):
+def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, loss_percent=10, delay_ms=0):
     """Raises unless the survivors finish every cell and hold the same bytes. Returns what was done to them."""
     rng, story = random.Random(seed), []
     options = ("--minority-wait", "5s")

@@ -1,12 +1,14 @@
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from tests import hosts
 from tests.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+threadpool_limits(1)
 torch.set_num_threads(1)
 
 

@@ -36,10 +36,9 @@ class _Programme:
 
     def __init__(self, objective: Objective, members: Sequence[int], floor: float = 0) -> None:
         self._count, classes = len(members), len(objective.target)
-        histograms, identity = objective.pool.histogram[list(members)].T, sparse.identity(classes)
-        self._rows = sparse.block_array(
-            [[histograms, -identity], [-histograms, -identity], [np.ones((1, self._count)), None]]
-        )
+        histograms, identity = objective.pool.histogram[list(members)].T, np.eye(classes)
+        total = np.r_[np.ones(self._count), np.zeros(classes)]
+        self._rows = sparse.csr_array(np.vstack([np.c_[histograms, -identity], np.c_[-histograms, -identity], total]))
         self._upper = np.r_[objective.target, -objective.target, 1]
         self._lower = np.r_[np.full(2 * classes, -np.inf), 1]
         self._tvd = np.r_[np.zeros(self._count), np.full(classes, 0.5)]
@@ -67,10 +66,10 @@ class _Programme:
             LinearConstraint(goal, ub=below),
         ]
         options = {"time_limit": seconds, "mip_rel_gap": 1e-6}
-        found = milp(goal, constraints=rules, integrality=membership, bounds=Bounds(0, 1), options=options)  # type: ignore[call-overload]
+        found = milp(goal, constraints=rules, integrality=membership, bounds=Bounds(0, 1), options=options)  # type: ignore[arg-type]
         if found.x is None:
             return None, below if found.status == 2 else 0
-        return found.x[-count:].round(), min(below, found.mip_dual_bound)
+        return found.x[-count:].round(), min(below, float(found.mip_dual_bound))
 
 
 def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float) -> Solution:
@@ -81,9 +80,8 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
 
     everyone = range(objective.size)
     relaxed = polished(everyone, 0)
-    found = [] if size.fixed else [relaxed, _least_fid_among_ties(objective, everyone, relaxed, 0)]
-    found, bound = [each for each in found if len(each.members) <= size.most], relaxed.value
-    if not found:
+    found, bound = [_least_fid_among_ties(objective, everyone, relaxed, 0)], relaxed.value
+    if size.fixed or len(found[0].members) > size.most:
         # Least squares stands in for TVD in the search, at a hundredth of the cost. The ones make weights sum to 1.
         gaps = np.hstack([objective.pool.histogram - objective.target, np.ones((objective.size, 1))])
         wanted = np.eye(gaps.shape[1])[-1]
@@ -96,17 +94,18 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
         fits = min(int(effort * _LINEAR_FITS), 1000 * objective.size)
         tried, complete = supports.search(fit, objective.size, size.most, relaxed.members, fits, until)
         found = [polished(support) for support in tried[: max(10, int(effort * _POLISHED))]]
+        complete &= len(found) == len(tried)
+        found += [relaxed] if not size.fixed and len(relaxed.members) <= size.most else []
         least = min(each.value for each in found)
-        if complete and len(found) == len(tried):
+        if complete:
             bound = least
         elif least > bound + _TIE and time.monotonic() < deadline and effort >= 1:
             chosen, proven = _Programme(objective, everyone).with_size(size, least - _TIE, deadline - time.monotonic())
             found += [] if chosen is None else [polished(np.flatnonzero(chosen).tolist())]
             bound = max(bound, proven)
     least, by_fid = min(each.value for each in found), objective.with_terms({"fid": 1})
-    ties = [
-        _least_fid_among_ties(objective, each.members, each, size.floor) for each in found if each.value <= least + _TIE
-    ]
+    ties = sorted((each for each in found if each.value <= least + _TIE), key=lambda each: by_fid(*each[1:3]))
+    ties = [_least_fid_among_ties(objective, each.members, each, size.floor) for each in ties[:5]]
     return min(ties, key=lambda each: by_fid(each.members, each.weights))._replace(bound=min(bound, least))
 
 
@@ -143,13 +142,14 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
         """For a convex objective, nothing lies below the tangent plane: that is the bound."""
         value, weights, slope = fit(members, floor, 1000)
         least_slope = slope[list(members)].min() * (1 - floor * len(members)) + floor * slope[list(members)].sum()
-        bound = value + least_slope - slope[list(members)] @ weights
+        bound = value + float(least_slope - slope[list(members)] @ weights)
         return solution(objective(members, weights), members, weights, None if "is" in objective.terms else bound)
 
     relaxed = polished(range(objective.size), 0)
     if len(relaxed.members) <= size.most and not size.fixed:
         return relaxed
     heaviest = [member for _, member in sorted(zip(relaxed.weights, relaxed.members, strict=True), reverse=True)]
+    tried: list[supports.Support]
     if size.most == 1:
         tried, complete = [(best_singles(objective, 1)[0],)], True
     else:

@@ -5,6 +5,7 @@ import random
 from typing import Literal, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from lipnode.node.assembly import exact, genetic, heuristics
 from lipnode.node.assembly.objective import Objective, Size, Solution
@@ -15,6 +16,8 @@ DEFAULT_EVALUATIONS = 10_000
 _FRONT_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
 
+# Threads only get in each other's way on matrices this small: a hundredfold, when other programs share the cores.
+@threadpool_limits.wrap(1, "blas")
 def solve(
     objective: Objective,
     method: Method,
@@ -62,14 +65,16 @@ class Point(NamedTuple):
     solution: Solution
 
 
+@threadpool_limits.wrap(1, "blas")
 def pareto_front(objective: Objective, parameters: list[int], most: int) -> list[Point]:
     """The mixtures that no other found beats on all three. No clock ends a search, so the front repeats."""
     fid, tvd = objective.with_terms({"fid": 1}), objective.with_terms({"tvd": 1})
     found = [Solution(0, (member,), (1.0,)) for member in range(objective.size)]
     exchange = np.median([fid(each.members, [1]) / max(tvd(each.members, [1]), 1e-3) for each in found])
+    blends = [{"fid": 1.0, "tvd": float(exchange * factor)} for factor in (0.2, 1, 5)]
     most = min(most, objective.size)
     for count in sorted({count for count in (*_FRONT_SIZES, min(most, _FRONT_SIZES[-1])) if 1 < count <= most}):
-        for terms in ({"fid": 1}, *({"fid": 1, "tvd": float(exchange * factor)} for factor in (0.2, 1, 5)), {"tvd": 1}):
+        for terms in ({"fid": 1.0}, *blends, {"tvd": 1.0}):
             found.append(exact.solve(objective.with_terms(terms), Size(count), math.inf, effort=0.03))
     points = {}
     for each in found:

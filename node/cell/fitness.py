@@ -3,7 +3,7 @@
 Fitness is a loss, so lower is fitter. It never depends on the loss that a cell trains with.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from lipnode.node.gan.step import joined
 
 Populations = Sequence[Sequence[Individual]]
 Fitness = list[np.ndarray]
+
+_COMBINE: dict[str, Callable[..., np.ndarray]] = {"average": np.mean, "worst": np.max, "best": np.min}
 
 
 class Arena:
@@ -37,7 +39,7 @@ class Arena:
     def judge(self, discriminators: Sequence[Tensor], samples: Tensor, batches: int) -> Tensor:
         """Scores, as cells×batches×samples."""
         scores: Tensor = _loaded(self._discriminator, discriminators)(samples, batches)
-        return scores.float().unflatten(1, (batches, -1))
+        return scores.float().view(len(scores), batches, -1)
 
 
 class Contest:
@@ -68,7 +70,7 @@ class Contest:
             self._scores.append(arena.judge(column, samples, len(self._batches)))
         scores = torch.stack(self._scores, 1)  # cells × discriminators × (real, then each generator) × samples
         tables = torch.stack(pair_losses(scores[:, :, :1], scores[:, :, 1:], self._evolution.measure), 1)
-        combine = {"average": np.mean, "worst": np.max, "best": np.min}[self._evolution.fitness]
+        combine = _COMBINE[self._evolution.fitness]
         kept = [table[:, here][:, :, here] for table, here in zip(tables.cpu().numpy(), self._present, strict=True)]
         return [combine(table[0], 0) for table in kept], [combine(table[1], 1) for table in kept]
 

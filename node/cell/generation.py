@@ -44,8 +44,8 @@ class _Neighbourhood:
     populations: list[list[Individual]]
     selected: list[int] = field(default_factory=lambda: [0, 0])
 
-    def pair_of(self, sides: Sequence[int]) -> Pair:
-        own = self.cell.pair
+    def selected_pair(self) -> Pair:
+        own, sides = self.cell.pair, self.selected
         generator = operators.adopted(own.generator, self.populations[GENERATOR], sides[GENERATOR])
         discriminator = operators.adopted(own.discriminator, self.populations[DISCRIMINATOR], sides[DISCRIMINATOR])
         return Pair(generator, discriminator, generator.weights if sides[GENERATOR] else own.average, own.balance)
@@ -144,7 +144,7 @@ class Coevolution:
                 rate=operators.mutate(trainee.rate, training.learning_rate, mutation, steps, hood.rng)
             )
 
-        pair = hood.pair_of(hood.selected)
+        pair = hood.selected_pair()
         return Lesson(
             pair._replace(generator=mutated(pair.generator), discriminator=mutated(pair.discriminator)),
             self._habitat.share(cell.number).read(cell.position, steps * training.batch_size),
@@ -166,11 +166,9 @@ class Coevolution:
         )
         centres, parents = [], []
         for hood, child, *by_side in zip(hoods, offspring, *fitness, strict=True):
-            winners = [operators.survivor(values, evolution) for values in by_side]
-            won = [winner == len(values) - 1 for winner, values in zip(winners, by_side, strict=True)]
-            parents.append([hood.selected[side] if won[side] else winners[side] for side in SIDES])
-            elder = hood.pair_of(parents[-1])
-            first, second = (child if won[side] else elder for side in SIDES)
+            won = [operators.offspring_survives(values, evolution) for values in by_side]
+            parents.append([hood.selected[side] if won[side] else 0 for side in SIDES])
+            first, second = (child if won[side] else hood.cell.pair for side in SIDES)
             centres.append(Pair(first.generator, second.discriminator, first.average, second.balance))
         return centres, parents
 

@@ -11,7 +11,7 @@ from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.gan.learner import Trainee
 
 # A neighbour's FID must be below this part of a cell's own to challenge it: scores are noisy, and a swap costs the
-# cell its optimiser and its average.
+# cell its average.
 _CLEARLY_BETTER = 0.7
 
 
@@ -43,15 +43,12 @@ def mutate(rate: float, base_rate: float, mutation: Mutation, steps: int, rng: n
     return min(max(rate, base_rate / mutation.bound), base_rate * mutation.bound)
 
 
-def survivor(fitness: np.ndarray, evolution: Evolution) -> int:
-    """Who becomes the centre. The offspring is last, and wins ties.
+def offspring_survives(fitness: np.ndarray, evolution: Evolution) -> bool:
+    """The offspring is last, and wins ties.
 
     A cell alone always takes its offspring: judged only by its own past, it would stand still or collapse.
     """
-    last = len(fitness) - 1
-    if evolution.replacement == "offspring" or last == 1:
-        return last
-    return min(reversed(range(len(fitness))), key=lambda index: fitness[index])
+    return evolution.replacement == "offspring" or len(fitness) == 2 or bool(fitness[-1] <= fitness[0])
 
 
 def averaged(own: Trainee, kin: Sequence[Individual]) -> Trainee:
@@ -59,5 +56,5 @@ def averaged(own: Trainee, kin: Sequence[Individual]) -> Trainee:
 
 
 def adopted(own: Trainee, population: Sequence[Individual], index: int) -> Trainee:
-    """Another cell's weights start with a fresh optimiser: the cell's own moments describe another network."""
-    return Trainee.starting(population[index].weights, population[index].rate) if index else own
+    """The cell keeps its own optimiser. A fresh one takes large first steps, and repeated, those collapse a grid."""
+    return own._replace(weights=population[index].weights, rate=population[index].rate)

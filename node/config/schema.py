@@ -115,7 +115,7 @@ class Evolution(Settings):
     fitness_samples: Annotated[Count, Field(ge=2, le=100_000)] = 200
     """Samples for each such result."""
     replacement: Literal["offspring", "best"] = "offspring"
-    """The new centre: always the trained pair, or the fittest of it and the neighbourhood."""
+    """The new centre: always the trained pair, or on each side the fitter of it and the old centre."""
     mutation: Mutation = Mutation()
 
 

@@ -32,8 +32,10 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class Api:
-    def __init__(self, context: Context, describe: Callable[[str | None], Status]) -> None:
-        self._context, self._describe = context, describe
+    def __init__(
+        self, context: Context, describe: Callable[[str | None], Status], forget: Callable[[str], Awaitable[None]]
+    ) -> None:
+        self._context, self._describe, self._forget = context, describe, forget
         self._admitting = asyncio.Lock()
 
     def application(self) -> web.Application:
@@ -62,6 +64,7 @@ class Api:
                 web.get("/runs", self._runs),
                 web.post("/runs", self._submit),
                 web.post(_RUN + "/{action:stop|cancel}", self._end),
+                web.delete(_RUN, self._remove),
                 web.get(f"{_RUN}/checkpoints", self._checkpoints),
                 web.get(f"{_RUN}/log", self._log),
             ]
@@ -113,10 +116,16 @@ class Api:
 
     async def _runs(self, request: web.Request) -> web.Response:
         context = self._context
+        if request.query.get("sizes"):
+            return _document(await context.on_disk(context.state.listing))
         if _is_for_cluster(request):
             await self._heard_from_cluster()
         runs = await inquiries.all_runs(context) if _is_for_cluster(request) else inquiries.own_runs(context)
         return _document(RunList(runs=tuple(runs)))
+
+    async def _remove(self, request: web.Request) -> web.Response:
+        await self._forget(self._store(request).stored.run.id)
+        return web.Response()
 
     async def _submit(self, request: web.Request) -> web.Response:
         context, submission = self._context, Submission.parse(await _body(request))

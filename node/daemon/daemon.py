@@ -7,10 +7,9 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from aiohttp import web
-from filelock import FileLock, Timeout
 
 from lipnode.node import trust
-from lipnode.node.daemon import overview
+from lipnode.node.daemon import monitoring, overview
 from lipnode.node.daemon.api import Api
 from lipnode.node.daemon.context import Chores, Context
 from lipnode.node.daemon.crew import Crew
@@ -19,6 +18,7 @@ from lipnode.node.daemon.links import now
 from lipnode.node.daemon.presence import Presence, listen
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions
+from lipnode.node.status import Status
 from lipnode.node.store import atomic
 from lipnode.protocol.runs import Run
 
@@ -33,10 +33,6 @@ _BLOB_GRACE_SECONDS = 45
 _SHORTEST_REVIEW_SECONDS = 0.02
 
 
-class BusyError(InputError):
-    """Another daemon has the state directory."""
-
-
 class Daemon:
     """With `serving`, it takes up the runs that were open when this state directory was last used."""
 
@@ -44,20 +40,14 @@ class Daemon:
         self._options, self._serving = options, serving
         self._engagement: Engagement | None = None
         self._open_runs = ""
+        self._reviewing = asyncio.Lock()
         self._names: dict[str, str] = {}
         self._leave_by: float | None = None
 
     async def start(self, stack: AsyncExitStack) -> None:
         """What it opens is put on `stack`, and so closes in reverse."""
         options, key = self._options, self._options.key
-        options.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
-        stem = options.runtime_stem()
-        try:
-            stack.enter_context(FileLock(stem.with_suffix(".lock"), timeout=0))
-        except Timeout as error:
-            raise BusyError(
-                f"another daemon is using {options.state_dir}; give this one its own --state-dir"
-            ) from error
+        stack.enter_context(options.locked())
         tls = trust.tls_context(key, server=False) if key else None
         self.context = context = Context(options, tls)
         stack.push_async_callback(context.close)
@@ -68,7 +58,7 @@ class Daemon:
         if not self._serving or any(device != "cpu" for device in options.device):
             self._crew.hire(2)  # Importing torch overlaps with packing the data.
 
-        api = Api(context, lambda run_id: overview.describe(context, self._engagement, run_id))
+        api = Api(context, self._describe, self._forget)
         runner = web.AppRunner(
             api.application(),
             access_log=None,
@@ -90,26 +80,38 @@ class Daemon:
         else:
             logger.info("working alone; to form a cluster, run `lipnode init` and copy the key to each machine")
         stack.push_async_callback(self._chores.close)
-        socket = stem.with_suffix(".sock")
+        socket = options.runtime_stem().with_suffix(".sock")
         await web.UnixSite(runner, socket).start()
+        socket.chmod(0o660)  # Its folder decides who gets this far: the user alone, or a service's group.
         stack.callback(socket.unlink, missing_ok=True)
         await context.on_disk(atomic.write, options.socket_note, bytes(socket))
+        if options.metrics:
+            metrics = web.AppRunner(
+                monitoring.metrics_application(self._describe), access_log=None, shutdown_timeout=0.2
+            )
+            await metrics.setup()
+            stack.push_async_callback(metrics.cleanup)
+            await web.SockSite(metrics, stack.enter_context(listen(options.metrics, "--metrics"))).start()
         context.started_at = now()
+        monitoring.notify("READY=1")
 
     def leave(self) -> None:
         """Checkpoint, hand over and stop. Asked twice, stop at once."""
         self._leave_by = now() + (0 if self.context.leaving else _HANDOVER_SECONDS)
         self.context.leaving = True
+        monitoring.notify("STOPPING=1")
         self.context.changed.set()
 
     async def run(self) -> None:
         context = self.context
         self._chores.start("gossip", self._gossip)
         self._chores.start("tidy", self._tidy)
+        self._chores.start("watchdog", partial(monitoring.feed_watchdog, self._describe))
         try:
             while not context.failure:
                 context.changed.clear()
-                await self._review()
+                async with self._reviewing:
+                    await self._review()
                 if self._leave_by is not None and (now() > self._leave_by or context.steward.is_handed_over()):
                     return await self._save_runs(at_once=True)
                 await asyncio.sleep(_SHORTEST_REVIEW_SECONDS)
@@ -118,6 +120,23 @@ class Daemon:
             raise context.failure
         finally:
             await self._say_goodbye()
+
+    def _describe(self, run_id: str | None = None) -> Status:
+        return overview.describe(self.context, self._engagement, run_id, len(self._crew.workers))
+
+    async def _forget(self, run_id: str) -> None:
+        context = self.context
+        async with self._reviewing:
+            if (run := context.peer.runs.get(run_id)) and run.is_open:
+                raise InputError(f"{run.name} is still open; end it first with `lipnode stop` or `lipnode cancel`")
+            if context.peer.record.run == run_id:
+                await self._disengage()
+                context.steward.begin(None)
+            context.peer.runs.pop(run_id, None)
+            await context.on_disk(context.state.remove, run_id, self._blobs_in_use())
+
+    def _blobs_in_use(self) -> set[str]:
+        return set(self.context.transfers.pinned) | (self._engagement.blobs_in_use if self._engagement else set())
 
     async def _await_devices(self) -> None:
         while not self._crew.devices_known.is_set():
@@ -168,6 +187,7 @@ class Daemon:
         if self._engagement:
             await self._engagement.step()
         elif self._serving:
+            context.peer.update(trouble="paused" if context.paused else "")
             await self._crew.dismiss()
 
     async def _disengage(self) -> None:
@@ -195,10 +215,9 @@ class Daemon:
         context = self.context
         while True:
             await asyncio.sleep(_TIDY_EVERY_SECONDS)
-            in_use = set(context.transfers.pinned)
-            if engagement := self._engagement:
-                await engagement.audit()
-                in_use |= engagement.blobs_in_use
+            if self._engagement:
+                await self._engagement.audit()
+            in_use = self._blobs_in_use()
             open_runs = [run_id for run_id, run in context.peer.runs.items() if run.is_open]
             await context.on_disk(context.state.collect, in_use, open_runs, self._options.disk_cap, _BLOB_GRACE_SECONDS)
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import ipaddress
+import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import ifaddr
@@ -13,6 +15,7 @@ from lipnode.node.options import Address
 from lipnode.protocol.records import MAX_ADDRESSES
 
 SERVICE = "_lipnode._tcp.local."
+_MDNS = ("224.0.0.251", 5353)
 
 
 class Sighting(NamedTuple):
@@ -94,3 +97,21 @@ def look_around(key: str | None = None, seconds: float = 3) -> list[Sighting]:
         return seen
 
     return asyncio.run(look())
+
+
+def hears_itself() -> bool:
+    """Whether this machine lets mDNS out and in. Raises OSError if the port cannot be shared."""
+    probe = bytes(12)  # A query that asks nothing.
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as channel:
+        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+            channel.setsockopt(socket.SOL_SOCKET, option, 1)
+        channel.bind(("", _MDNS[1]))
+        channel.settimeout(1)
+        for host in interface_hosts():
+            with suppress(OSError):
+                interface = socket.inet_aton(host)
+                channel.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(_MDNS[0]) + interface)
+                channel.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, interface)
+                channel.sendto(probe, _MDNS)
+                return bool(channel.recv(9000))
+    return False

@@ -1,15 +1,17 @@
 """Describes the cluster as this node sees it."""
 
+from lipnode import __version__
 from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.engagement import Engagement
 from lipnode.node.status import CellStatus, NodeStatus, ResultStatus, RunState, RunStatus, Status
 from lipnode.node.store.formats import Plan
+from lipnode.protocol import gossip
 from lipnode.protocol.agreement import all_finished
 from lipnode.protocol.records import Claim, Record
 from lipnode.protocol.runs import Run
 
 
-def describe(context: Context, engagement: Engagement | None, run_id: str | None) -> Status:
+def describe(context: Context, engagement: Engagement | None, run_id: str | None, workers: int) -> Status:
     peer = context.peer
     run = peer.runs.get(run_id) if run_id else peer.run
     live = [peer.record, *sorted(peer.live(), key=lambda record: (record.name, record.id))]
@@ -18,6 +20,9 @@ def describe(context: Context, engagement: Engagement | None, run_id: str | None
     queue = sorted((other for other in peer.runs.values() if other.is_open and other is not run), key=lambda r: r.clock)
     return {
         "version": 1,
+        "lipnode": __version__,
+        "protocol": gossip.VERSION,
+        "workers": workers,
         "nodes": [_node(record, True) for record in live] + [_node(record, False) for record in lost.values()],
         "run": _run(context, engagement, run) if run else None,
         "queue": [_run(context, engagement, other) for other in queue],

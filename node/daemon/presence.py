@@ -22,7 +22,7 @@ _INTRODUCTIONS_PER_LOOK = 3
 _MOST_LOOKED_UP = 64
 
 
-def listen(wanted: Address | None) -> socket.socket:
+def listen(wanted: Address | None, option: str = "--listen") -> socket.socket:
     host, port = wanted or ("", DEFAULT_PORT)
     both = host in ("", "::") and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
@@ -32,7 +32,7 @@ def listen(wanted: Address | None) -> socket.socket:
         if wanted is None and error.errno == errno.EADDRINUSE:
             return listen(Address("", 0))
         raise InputError(
-            f"cannot listen on {wanted or port}: {error.strerror}; choose another with --listen"
+            f"cannot listen on {wanted or port}: {error.strerror}; choose another with {option}"
         ) from error
 
 

@@ -14,13 +14,8 @@ from lipnode.node.orders import FROM_WORKER, Answer, Fault, Orders, Report, Task
 
 # Importing torch from a cold network disk can take minutes.
 _START_SECONDS = 600
-_ENVIRONMENT = {
-    # One worker for each core beats many threads on matrices this small.
-    **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
-    # Otherwise glibc hands each step's temporaries back to the kernel, and faults them in again for the next.
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-}
+# One worker for each core beats many threads on matrices this small.
+_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class WorkerProcess:
@@ -72,7 +67,8 @@ class WorkerProcess:
     async def ask(self, task: Task) -> Answer:
         if not self._send(task):
             raise LinkError("the worker is not running")
-        self._asked.append(asked := asyncio.get_running_loop().create_future())
+        asked = asyncio.Future[Answer]()
+        self._asked.append(asked)
         return await asked
 
     def _send(self, message: Orders | Task) -> bool:

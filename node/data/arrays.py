@@ -95,7 +95,7 @@ def from_items(items: Iterable[Any], size: int | None, title: str, advance: Adva
         targets = [np.asarray(item[1] if len(item) > 1 and np.isscalar(item[1]) else None) for item in chunk]
         labels = np.array(targets) if all(target.dtype.kind in "iu" for target in targets) else None
         if isinstance(samples[0], np.ndarray) and samples[0].ndim < 2:
-            yield vectors(np.vstack(samples), title, done), None
+            yield vectors(np.vstack([np.asarray(each) for each in samples]), title, done), None
         else:
             pictures = [each if isinstance(each, Image.Image) else _as_image(each, title) for each in samples]
             size = size or images.automatic_side(picture.size for picture in pictures)

@@ -29,7 +29,6 @@ def shapes(seed: int, each: int = 2500, side: int = 24) -> Drawn:
 def _distance(
     name: str, x: NDArray[np.floating], y: NDArray[np.floating], radius: NDArray[np.floating]
 ) -> NDArray[np.floating]:
-    distance: NDArray[np.floating]
     if name == "disc":
         distance = np.sqrt(x * x + y * y) - radius
     elif name == "square":
@@ -38,7 +37,7 @@ def _distance(
         distance = np.maximum(0.866 * x - 0.5 * (y + radius), y - 0.8 * radius)
     else:
         distance = np.maximum(np.minimum(x, np.abs(y)) - 0.3 * radius, np.maximum(x, np.abs(y)) - radius)
-    return distance
+    return np.asarray(distance)
 
 
 def gaussians(modes: NDArray[np.float64], sigma: float, seed: int, count: int = 100_000) -> Drawn:

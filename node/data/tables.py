@@ -51,6 +51,8 @@ def _numbers(path: Path, rows: Iterator[Row], width: int, delimiter: str, remark
     first = next(
         (place for place, (_, row) in enumerate(head) if len(row) >= width and _is_data(row)), min(1, len(head))
     )
+    while first > 1 and any(map(_is_number, head[first - 1][1])) and len(head[first - 2][1]) >= width:
+        first -= 1  # A first row with a bad value must be refused, and not taken for the header.
     header = [name.strip() for name in head[first - 1][1]] if first and len(head[first - 1][1]) >= width else []
     if not header and head[first:] and [text.strip() for text in head[first][1]] in _default_headers(width):
         header, first = [text.strip() for text in head[first][1]], first + 1

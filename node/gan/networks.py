@@ -46,7 +46,7 @@ def automatic(network: Network, space: Space, on_gpu: bool) -> Network:
     if not space.is_image or space.size <= 28 * 28:
         return network.model_copy(update={"kind": "perceptron", "width": network.width or 256})
     # The largest maps cost the most, so larger images get fewer channels there.
-    width = (64 if on_gpu else 16) * 64 // max(64, space.shape[0])
+    width = (32 if on_gpu else 16) * 64 // max(64, space.shape[0])
     return network.model_copy(update={"kind": "dcgan", "width": network.width or max(8, width)})
 
 

@@ -48,7 +48,8 @@ class Step:
     def _train_discriminator(self, real: Tensor, fake: Tensor) -> Tensor:
         """Returns the real samples' scores, which the generator's step can use again."""
         network = self.discriminator.network
-        real_scores, fake_scores = network(joined([real, fake]), 2).float().chunk(2, 1)
+        scores: Tensor = network(joined([real, fake]), 2)
+        real_scores, fake_scores = scores.float().chunk(2, 1)
 
         def objective(loss: Loss) -> Tensor:
             value = loss.discriminator(real_scores, fake_scores * self.balance if loss.balanced else fake_scores)

@@ -22,7 +22,7 @@ def export(mixture: Mixture, out: Path) -> None:
     draft.mkdir(parents=True)
     try:
         for network, generator in examples.items():
-            plain = copy.deepcopy(generator).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+            plain = copy.deepcopy(generator).to(memory_format=torch.contiguous_format)
             torch.export.save(
                 torch.export.export(plain, (torch.zeros(standalone.BATCH, network.latent),)), draft / names[network]
             )

@@ -55,4 +55,4 @@ def restore(network: Network, space: Space, state: dict[str, torch.Tensor]) -> t
     with torch.random.fork_rng(devices=[]), torch.device("cpu" if plugged_in(network) else "meta"):
         generator = build_generator(network, space)
     statedict.assign(generator, state)
-    return generator if plugged_in(network) else generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return generator if plugged_in(network) else generator.to(memory_format=torch.channels_last)

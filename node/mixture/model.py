@@ -135,6 +135,6 @@ def combine(parts: Sequence[tuple[Mixture, float]], **about: object) -> Mixture:
 
 def _apportion(weights: np.ndarray, total: int) -> np.ndarray:
     """Whole numbers in proportion to the weights, by largest remainder."""
-    counts = np.floor(weights * total).astype(np.int64)
+    counts: np.ndarray = np.floor(weights * total).astype(np.int64)
     counts[np.argsort(counts - weights * total, kind="stable")[: total - counts.sum()]] += 1
     return counts

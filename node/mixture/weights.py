@@ -40,7 +40,7 @@ def fit(pool: Profile, reference: Reference, start: Array, floors: Array, balanc
     def objective(weights: Array) -> tuple[float, Array]:
         fid, slope = reference.fid_and_slope(pool, weights)
         gap = weights @ pool.histogram - target
-        return fid + stress @ gap**2, slope + pool.histogram @ (2 * stress * gap)
+        return fid + float(stress @ gap**2), slope + pool.histogram @ (2 * stress * gap)
 
     weights = minimise_on_simplex(objective, start, floors)
     weights[(weights < _NEGLIGIBLE / len(weights)) & (floors == 0)] = 0

@@ -111,7 +111,7 @@ def _random_convolutions(space: Space) -> tuple[nn.Module, int]:
     body, channels, _ = _halving_convolutions(space, 32, 128)
     for weight in (parameter for parameter in body.parameters() if parameter.ndim > 1):
         nn.init.kaiming_normal_(weight)
-    return body.extend([nn.AdaptiveAvgPool2d(2), nn.Flatten()]), 4 * channels  # type: ignore[arg-type]
+    return body.extend([nn.AdaptiveAvgPool2d(2), nn.Flatten()]), 4 * channels
 
 
 def build_extractor(kind: ExtractorName, space: Space, features: int, classes: int) -> nn.Module:

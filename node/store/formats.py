@@ -152,3 +152,5 @@ class RunList(Document):
     TITLE = "list of runs"
 
     runs: tuple[StoredRun, ...]
+    # In bytes, and counting in full a dataset that runs share.
+    sizes: dict[str, int] = Field(default_factory=dict)

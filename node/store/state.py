@@ -3,13 +3,14 @@
 import logging
 import re
 import shutil
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
 from lipnode.node.errors import DamagedError
 from lipnode.node.store import atomic
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import CellFiles, Checkpoints, Request, StoredRun
+from lipnode.node.store.formats import CellFiles, Checkpoints, Request, RunList, StoredRun
 from lipnode.protocol.records import Result
 from lipnode.protocol.runs import Run
 
@@ -94,8 +95,16 @@ class StateDir:
         self.runs = {run_id: other for run_id, other in self.runs.items() if run_id != run.id} | {run.id: store}
         return store
 
-    def remove(self, run_id: str) -> None:
-        shutil.rmtree(self.runs.pop(run_id).folder)
+    def listing(self) -> RunList:
+        sizes = {run_id: sum(map(self.size, self.mentioned(store.folder))) for run_id, store in self.runs.items()}
+        return RunList(runs=tuple(store.stored for store in self.runs.values()), sizes=sizes)
+
+    def remove(self, run_id: str, in_use: Set[str] = frozenset()) -> None:
+        folder = self.runs.pop(run_id).folder
+        blobs = self.mentioned(folder)
+        shutil.rmtree(folder)
+        for blob in blobs - in_use - self.mentioned(self.root / "runs"):
+            self.blobs.path(blob).unlink(missing_ok=True)
 
     def mentioned(self, folder: Path) -> set[str]:
         """Every hash in a folder's documents. They are not parsed, so even a damaged or newer one keeps its blobs."""

@@ -36,7 +36,7 @@ def _fitted(habitat: Habitat, cells: Sequence[CellFiles], pool: Profile) -> Arra
     start = sizes[niches] / np.bincount(niches)[niches]
     floors = np.zeros(len(owners))
     for niche in np.unique(niches) if len(sizes) > 1 else ():
-        members = np.flatnonzero(niches == niche)
+        members = np.flatnonzero(niches == niche).tolist()
         reference = habitat.reference(owners[members[0]])
         floors[min(members, key=lambda index: reference.fid(pool.pick(index)))] = _NICHE_FLOOR * sizes[niche]
     return mixing.fit(pool, habitat.scorer.reference, start / start.sum(), floors, habitat.config.mixture.balance)

@@ -9,7 +9,6 @@ from lipnode.node.config.loading import load_config, presets
 from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.data.synthetic import RING8
 from lipnode.node.errors import DamagedError
-from lipnode.node.gan.learner import Trainee
 from lipnode.node.mixture import file
 from tests.bench import Bench
 
@@ -37,12 +36,6 @@ def make(tmp_path_factory):
 def modes_found(samples, radius=0.25):
     distances = np.linalg.norm(samples.cpu().numpy()[:, None] - RING8, axis=2)
     return np.bincount(distances.argmin(1)[distances.min(1) < radius], minlength=8) / len(samples)
-
-
-def ruin(bench, number):
-    cell = bench.tenants[number].cell
-    ruined = Trainee.starting(torch.zeros_like(cell.pair.average), cell.pair.generator.rate)
-    bench.tenants[number].cell = cell._replace(pair=cell.pair._replace(generator=ruined, average=ruined.weights))
 
 
 @pytest.mark.parametrize("preset", [name for name in presets() if name.startswith("paper-")])
@@ -79,7 +72,7 @@ def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
     for exchange in (True, False):
         bench = make(preset, SHAPES | changes | {"evolution.exchange": exchange, "evolution.selection": exchange})
         bench.advance(5)
-        ruin(bench, 0)
+        bench.ruin(0)
         outcomes = [outcome for _ in range(3) for outcome in bench.step([0])]
         assert any(outcome.parents[0] != 0 for outcome in outcomes) == exchange
         scores[exchange] = outcomes[-1].cell.score

@@ -1,0 +1,75 @@
+"""One cluster-conditional GAN (Liu et al. 2020): the strongest single-machine rival to a grid of niches.
+
+It has a cell's networks, recipe and clusters. The generator is told the cluster, and the discriminator has a head for each.
+"""
+
+import copy
+
+import torch
+from torch import nn
+from torch.nn.functional import softplus
+from torch.optim.swa_utils import update_bn
+
+from lipnode.node.gan.networks import build_discriminator, build_generator
+
+
+class Conditional:
+    def __init__(self, habitat):
+        config, space, device = habitat.config, habitat.dataset.space, habitat.device
+        self._habitat, self._steps = habitat, 0
+        niches = [habitat.share(habitat.plan.cell_niches.index(n)).rows for n in range(len(habitat.plan.niche_sizes))]
+        self._rows = torch.cat(niches)
+        self._clusters = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(niches)])
+        self._codes = 3 * torch.eye(len(niches), device=device)
+        torch.manual_seed(config.seed)
+        wider = config.network.model_copy(update={"latent": config.network.latent + len(niches)})
+        self._generator = build_generator(wider, space).to(device)
+        self._critic = nn.ModuleList(
+            [build_discriminator(config.network, space).body, nn.Linear(config.network.units + 1, len(niches))]
+        ).to(device)
+        self._average = copy.deepcopy(self._generator).requires_grad_(False)
+        training = config.training
+        self._optimisers = [
+            torch.optim.Adam(net.parameters(), training.learning_rate, training.betas, fused=True)
+            for net in (self._generator, self._critic)
+        ]
+
+    def _inputs(self, count):
+        picks = torch.randint(len(self._rows), (count,), device=self._rows.device)
+        noise = torch.randn(count, self._habitat.config.network.latent, device=picks.device)
+        return picks, torch.cat([noise, self._codes[self._clusters[picks]]], 1)
+
+    def _score(self, samples, picks):
+        features = self._critic[0](samples)
+        deviation = (features.float().var(0) + 1e-6).sqrt().mean().expand(len(features), 1)
+        return self._critic[1](torch.cat([features, deviation], 1)).gather(1, self._clusters[picks, None]).float()
+
+    def step(self):
+        habitat = self._habitat
+        autocast = torch.autocast(habitat.device.type, torch.bfloat16, habitat.recipe.dtype == torch.bfloat16)
+        for _ in range(habitat.recipe.steps):
+            picks, inputs = self._inputs(habitat.config.training.batch_size)
+            with autocast:
+                fake, real = self._generator(inputs), habitat.dataset.batch(self._rows[picks])
+                loss = (softplus(-self._score(real, picks)) + softplus(self._score(fake.detach(), picks))).mean()
+            self._descend(1, loss, self._critic)
+            with autocast:
+                loss = softplus(-self._score(fake, picks)).mean()
+            self._descend(0, loss, self._generator)
+            self._steps += 1
+            share = max(1 - habitat.config.training.average_decay, 10 / (self._steps + 9))
+            for averaged, current in zip(self._average.parameters(), self._generator.parameters(), strict=True):
+                averaged.lerp_(current.detach(), share)
+
+    def _descend(self, side, loss, network):
+        self._optimisers[side].zero_grad()
+        loss.backward(inputs=list(network.parameters()))
+        self._optimisers[side].step()
+
+    def blocks(self, n, seed):
+        torch.manual_seed(seed)
+        update_bn([self._inputs(1000)[1]], self._average)
+        yield self._habitat.dataset.scaling.to_stored(self._average.eval()(self._inputs(n)[1]))
+
+    def to(self, device):
+        return self

@@ -1,0 +1,124 @@
+"""The quality of whole runs, through the command and real daemons.
+
+usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge SCRIPT] [--set KEY=VALUE]...
+
+  two-daemons  mnist on 2x2 for 8 minutes: two daemons of one worker, and only one has the data
+  mnist        mnist for 12 minutes
+  paper        paper-lipizzaner's 200 generations; repeating the command resumes
+  ring8, grid25
+  photos       1,000 unlabelled colour pictures on two daemons, of which one has the files
+  table        a CSV of correlated columns
+
+--judge is a script that takes a .npy of samples and prints its figures. No run ever sees it.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from lipnode.node.data import synthetic
+from tests.lab import Lab, settings
+
+MODES = {"ring8": (synthetic.RING8, 0.01), "grid25": (synthetic.GRID25, 0.05)}
+
+
+def modes(samples, dataset, deviations=3):
+    """How many modes have a tenth of their due of close samples, and the part of all samples that are close."""
+    centres, sigma = MODES[dataset]
+    distances = np.linalg.norm(samples[:, None] - centres, axis=2)
+    close = distances.min(1) < deviations * sigma
+    counts = np.bincount(distances.argmin(1)[close], minlength=len(centres))
+    return int((counts > 0.1 * len(samples) / len(centres)).sum()), float(close.mean())
+
+
+def train(lab, arguments, preset, data=None, daemons=1, **defaults):
+    overrides = (
+        defaults | dict(text.split("=", 1) for text in arguments.set) | ({"min_nodes": 2} if daemons == 2 else {})
+    )
+    words, started = (
+        [preset, *settings(overrides), *["--data", data and data.absolute()] * bool(data)],
+        time.monotonic(),
+    )
+    options = {"device": arguments.device, "workers": 1 if daemons == 2 else arguments.workers}
+    first = (lab.node("first") if daemons == 2 else lab.loner("first")).start(*words, **options)
+    if daemons == 2:
+        assert (
+            lab.node("second").train("--exit-when-idle", join=[first], seconds=86400, **options).mixture
+            == first.succeeds().mixture
+        )
+    log = first.succeeds(86400).log
+    print(
+        f"{arguments.case} {overrides}: {len(log)} cell-generations in {time.monotonic() - started:.0f} s; see {first.out}"
+    )
+    return first
+
+
+def drawn(node, count=50_000):
+    node.run("sample", node.out, "-n", count, "--out", "samples.npy")
+    return node.home / "samples.npy"
+
+
+def table(lab, arguments):
+    rng = np.random.default_rng(0)
+    height = rng.normal(170, 9, 5000)
+    weight, age = 0.9 * height - 80 + rng.normal(0, 8, 5000), rng.uniform(18, 80, 5000)
+    rows = np.c_[height, weight, age, np.exp(rng.normal(10 + age / 100, 0.4)), 200 - 0.7 * age + rng.normal(0, 6, 5000)]
+    np.savetxt(lab.root / "people.csv", rows, "%.2f", ",", header="height,weight,age,income,pulse", comments="")
+    node = train(lab, arguments, "table", lab.root / "people.csv", time_limit="1m")
+    node.run("sample", node.out, "-n", 50_000, "--out", "people.csv")
+    samples = np.loadtxt(node.home / "people.csv", delimiter=",", skiprows=1)
+    print(f"means are off by at most {np.abs((samples.mean(0) - rows.mean(0)) / rows.std(0)).max():.3f} deviations")
+    print(f"deviations by at most {np.abs(samples.std(0) / rows.std(0) - 1).max():.1%}")
+    print(f"correlations by at most {np.abs(np.corrcoef(samples.T) - np.corrcoef(rows.T)).max():.3f}")
+
+
+def photos(lab, arguments):
+    from benchmarks.photos import write
+
+    node = train(
+        lab, arguments, "images", write(lab.root / "photos"), 2 if arguments.device == "cpu" else 1, time_limit="10m"
+    )
+    held_out = write(lab.root / "held-out", seed=1)
+    scorer = ["--scorer", "random"] * ("scorer=random" in arguments.set)
+    done = node.run("evaluate", node.out, "--data", held_out, *scorer, "-n", 1000, "--json")
+    print(
+        "against other patches:",
+        {key: value for key, value in json.loads(done.stdout).items() if not isinstance(value, list)},
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", choices=["two-daemons", "mnist", "paper", *MODES, "photos", "table"])
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--mnist", type=Path)
+    parser.add_argument("--judge", type=Path)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--workers", type=int)
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    with Lab(arguments.out) as lab:
+        if arguments.case in ("photos", "table"):
+            return {"photos": photos, "table": table}[arguments.case](lab, arguments)
+        if arguments.case in MODES:
+            found, close = modes(np.load(drawn(train(lab, arguments, arguments.case))), arguments.case)
+            return print(f"{found} modes, and {close:.1%} of the samples within 3σ")
+        preset, defaults = {
+            "two-daemons": ("mnist", {"daemons": 2, "grid": "2x2", "time_limit": "8m"}),
+            "mnist": ("mnist", {"time_limit": "12m"}),
+            "paper": ("paper-lipizzaner", {}),
+        }[arguments.case]
+        samples = drawn(train(lab, arguments, preset, arguments.mnist, **defaults))
+        if arguments.judge:
+            sys.stdout.flush()
+            subprocess.run([sys.executable, arguments.judge, samples], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The commands that look after a machine."""
+
+import logging
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from lipnode.cli import client as clients
+from lipnode.cli import node_options, wording
+from lipnode.cli.node_options import PATH, count
+from lipnode.node.errors import InputError
+from lipnode.node.options import NodeOptions
+
+logger = logging.getLogger(__name__)
+
+
+def _this_machine(options: NodeOptions) -> list[clients.Client]:
+    """Never a peer that discovery happens to find."""
+    daemons = [clients.connect(options)] if options.join else list(clients.all_local(options))
+    if not daemons:
+        raise InputError(f"no daemon uses {options.state_dir}; name another with --state-dir or --join")
+    return daemons
+
+
+@node_options.reaching
+@click.command()
+def pause(options: NodeOptions) -> None:
+    """Lend this machine back to its owner: its cells move away and its GPU memory is freed."""
+    daemons = _this_machine(options)
+    for daemon in daemons:
+        daemon.read("/pause", "POST")
+    deadline = time.monotonic() + 60
+    while any(daemon.status()["workers"] for daemon in daemons) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    is_free = time.monotonic() < deadline
+    logger.info("%s; `lipnode resume` undoes it", "paused" if is_free else "pausing as soon as its cells are saved")
+
+
+@node_options.reaching
+@click.command()
+def resume(options: NodeOptions) -> None:
+    """Let a paused machine train again."""
+    for daemon in _this_machine(options):
+        daemon.read("/resume", "POST")
+    logger.info("resumed")
+
+
+@node_options.reaching
+@click.command()
+@click.option("--remove", metavar="RUN_ID", help="Delete a run's mixtures, checkpoints and snapshots from this node.")
+def runs(options: NodeOptions, remove: str | None) -> None:
+    """List the runs that this node stores, and their sizes."""
+    from lipnode.cli import results
+    from lipnode.node.store.formats import RunList
+    from lipnode.node.store.state import StateDir
+
+    daemon = clients.connect(options) if options.join else clients.local(options)
+    listing = RunList.parse(daemon.read("/runs?sizes=1")) if daemon else StateDir(options.state_dir).listing()
+    if remove is not None:
+        run = results.choose(list(listing.runs), remove, by_name=False).run
+        if daemon:
+            daemon.read(f"/runs/{run.id}", "DELETE")
+        else:
+            with options.locked():
+                StateDir(options.state_dir).remove(run.id)
+        logger.info("removed %s (%s) from this node; run folders are untouched", run.name, run.id)
+        return
+    rows = [
+        {
+            "run": run.id,
+            "name": run.name,
+            "state": "cancelled" if run.cancelled else "done" if run.done else "open",
+            "trained": wording.duration(run.trained_seconds),
+            "FID": stored.result.score if stored.result else "-",
+            "size": f"{listing.sizes.get(run.id, 0) / 2**20:,.1f} MiB",
+        }
+        for stored in listing.runs
+        for run in [stored.run]
+    ]
+    click.echo(wording.table(rows) if rows else "no runs")
+
+
+@node_options.hosting
+@click.command()
+def doctor(options: NodeOptions) -> None:
+    """Find out why machines do not meet or train. Exits with 1 if something is wrong."""
+    from lipnode.cli.doctor import examine
+
+    levels = set()
+    for level, text in examine(options):
+        click.echo(
+            f"{click.style(level.ljust(7), fg={'ok': 'green', 'note': 'yellow', 'problem': 'red'}[level])} {text}"
+        )
+        levels.add(level)
+    sys.exit("problem" in levels)
+
+
+@click.command()
+@click.option("--user", "kind", flag_value="user", help="A user's unit, for a workstation.")
+@click.option("--per-gpu", "kind", flag_value="gpu", help="A template for one daemon on each GPU.")
+@click.option("--install", is_flag=True, help="Write it where systemd looks, and say what remains to do.")
+def service(kind: str | None, install: bool) -> None:
+    """Print a systemd unit that runs this installation."""
+    from lipnode.cli import units
+
+    if not install:
+        click.echo(units.render(kind or "system"), nl=False)
+        return
+    path, steps = units.install(kind or "system")
+    click.echo(path)
+    logger.info("Now run:\n  %s", "\n  ".join(steps))
+
+
+@node_options.reaching
+@click.command()
+@click.argument("folder", type=PATH, required=False)
+@click.option("--port", type=count(65535, least=0), default=0, help="The port, on loopback. [default: a free one]")
+def dashboard(options: NodeOptions, folder: Path | None, port: int) -> None:
+    """Serve a page that shows the cluster's run, or the run in FOLDER."""
+    from lipnode.cli.dashboard import feeds, server
+
+    feed = feeds.FolderFeed(folder) if folder else feeds.ClusterFeed(options)
+    with server.Dashboard(feed, port) as served:
+        click.echo(served.url)
+        logger.info("Open that address in a browser on this machine, or through `ssh -L`. Ctrl-C ends it.")
+        served.serve_forever()
+
+
+COMMANDS = [pause, resume, runs, doctor, service, dashboard]
