@@ -1,6 +1,6 @@
 """One cluster-conditional GAN (Liu et al. 2020): the strongest single-machine rival to a grid of niches.
 
-It has a cell's networks, recipe and clusters. The generator is told the cluster, and the discriminator has a head for each.
+It has a cell's networks and recipe. The generator is told the niche, and the discriminator has a head for each.
 """
 
 import copy

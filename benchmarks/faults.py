@@ -98,9 +98,8 @@ def crowd(first, count=64):
         processes = [psutil.Process(node.process.pid) for node in nodes]
         before = sum(sum(process.cpu_times()[:2]) for process in processes)
         time.sleep(10)
-        print(
-            f"each uses {(sum(sum(process.cpu_times()[:2]) for process in processes) - before) / 10 / count:.1%} of a core"
-        )
+        used = sum(sum(process.cpu_times()[:2]) for process in processes) - before
+        print(f"each uses {used / 10 / count:.1%} of a core")
         print(f"the largest holds {max(process.memory_info().rss for process in processes) / 2**20:.0f} MiB")
         return any(process.children() for process in processes)
 

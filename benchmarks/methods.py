@@ -89,9 +89,8 @@ def report(out, budget):
     for path in sorted(out.glob("*.json")):
         if text := path.read_text():
             results[path.stem.rpartition("-")[0]].append(json.loads(text))
-    print(
-        f"| Method | Seeds | FID at generation {budget // 9} | FID at {budget} cell-generations | TVD | Precision | Recall | Seconds |"
-    )
+    header = f"Method | Seeds | FID at generation {budget // 9} | FID at the end | TVD | Precision | Recall | Seconds"
+    print(f"| {header} |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     figure = Figure((12, 4.8), layout="constrained")
     by_generation, by_seconds = figure.subplots(1, 2, sharey=True)
@@ -103,7 +102,7 @@ def report(out, budget):
             for key in ("tvd", "precision", "recall", "seconds")
         ]
         print(
-            f"| {name} | {len(runs)} | {spread(early)} | {spread([run[-1]['fid'] for run in runs])} | {' | '.join(rest)} |"
+            f"| {' | '.join([name, str(len(runs)), spread(early), spread([run[-1]['fid'] for run in runs]), *rest])} |"
         )
         for axes, key in (by_generation, "generation"), (by_seconds, "seconds"):
             x, y = (

@@ -34,7 +34,7 @@ def losses(folder, arguments):
 
 
 def small(folder, arguments):
-    """The grid is what two cores get by default. Closeness is the median distance in pixels to the nearest training image."""
+    """`auto` is the grid for two cores. Closeness is the median distance in pixels to the nearest training image."""
     images, labels = (array[:1000] for array in idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train")))
     np.savez(folder / "labelled.npz", x=images, y=labels)
     np.savez(folder / "unlabelled.npz", x=images)

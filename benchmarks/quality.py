@@ -52,9 +52,7 @@ def train(lab, arguments, preset, data=None, daemons=1, **defaults):
             == first.succeeds().mixture
         )
     log = first.succeeds(86400).log
-    print(
-        f"{arguments.case} {overrides}: {len(log)} cell-generations in {time.monotonic() - started:.0f} s; see {first.out}"
-    )
+    print(f"{arguments.case} {overrides}: {len(log)} cell-generations in {time.monotonic() - started:.0f} s")
     return first
 
 

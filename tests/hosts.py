@@ -28,8 +28,8 @@ class Host:
         if self.ip:
             _run("ip", "-n", self.namespace, "addr", "add", f"{self.ip}/24", "dev", "eth0")
 
-    def filter(self, blocked=(), loss_percent=0):
-        rules = [f"ip saddr {other.ip} drop" for other in blocked]
+    def filter(self, blocked=(), loss_percent=0, rules=()):
+        rules = [*rules, *(f"ip saddr {other.ip} drop" for other in blocked)]
         rules += [f'iifname "eth0" numgen random mod 100 < {loss_percent} drop'] * bool(loss_percent)
         chain = "\n".join(["type filter hook input priority 0;", *rules])
         _run(

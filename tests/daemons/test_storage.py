@@ -1,0 +1,95 @@
+"""Transfers between two daemons' parts on real sockets, and what a state directory keeps."""
+
+import asyncio
+import hashlib
+import os
+import random
+
+import pytest
+
+from lipnode.node import trust
+from lipnode.node.config.loading import load_config
+from lipnode.node.config.space import Space
+from lipnode.node.daemon.context import Context
+from lipnode.node.daemon.links import LinkError
+from lipnode.node.options import Address, NodeOptions
+from lipnode.node.store import log
+from lipnode.node.store.blobs import Blobs
+from lipnode.node.store.formats import PIECE_BYTES, Packed, Request
+from lipnode.node.store.state import StateDir
+from lipnode.protocol.records import Result
+from lipnode.protocol.runs import Limits, Run
+
+
+def described(content):
+    pieces = [
+        hashlib.sha256(content[start : start + PIECE_BYTES]).hexdigest()
+        for start in range(0, len(content), PIECE_BYTES)
+    ]
+    blob = hashlib.sha256(content).hexdigest()
+    return Packed(blob=blob, size=len(content), pieces=pieces, space=Space(shape=(1,)), count=2, labelled=False)
+
+
+def test_fetches_are_shared_verified_and_resumed(lab):
+    content = random.Random(0).randbytes(2 * PIECE_BYTES + 5)
+    data, holders = described(content), [lab.node(name).start() for name in ("sound", "damaged")]
+    addresses = [Address.parse(holder.address) for holder in holders]
+    stores = [Blobs(holder.state / "blobs") for holder in holders]
+    stores[0].put([content])
+    stores[1].path(data.blob).write_bytes(bytes(len(content)))
+    small = stores[0].put([b"weights"])
+    stores[1].path(small).write_bytes(b"wrights")
+
+    async def fetch():
+        context = Context(NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False))
+        try:
+            assert all([await context.links.introduce(address) for address in addresses])
+            damaged, sound = sorted(context.peer.live(), key=lambda record: record.name)
+            with pytest.raises(LinkError):
+                await context.transfers.fetch([small], [damaged], "wrong")
+            assert (small in context.blobs, small in stores[1]) == (False, False)
+            await asyncio.gather(*(context.transfers.fetch([small], [damaged, sound], "small") for _ in range(3)))
+            context.blobs.path(f".{data.blob}.pieces").write_bytes(content[: PIECE_BYTES + 9])
+            with pytest.raises(LinkError):
+                await context.transfers.fetch_dataset(data, lambda: [damaged])
+            del context.transfers.bytes_fetched["data"]
+            await context.transfers.fetch_dataset(data, lambda: [sound, damaged])
+            assert context.blobs.read(data.blob) == content
+            return context.transfers.bytes_fetched
+        finally:
+            await context.close()
+
+    fetched = asyncio.run(fetch())
+    assert (fetched["small"], fetched["data"]) == (7, PIECE_BYTES + 5)
+
+
+def test_collection_spares_results_and_open_runs_data_whatever_the_cap(tmp_path):
+    state, datasets, results = StateDir(tmp_path), [], []
+    for number in range(3):
+        datasets.append(state.blobs.put([content := bytes([number]) * 1000]))
+        results.append(state.blobs.put([b"mixture %d" % number]))
+        run = Run(request=str(number) * 64, name="run", limits=Limits(1))
+        store = state.store(run)
+        store.keep("request.json", Request(config=load_config("demo"), data=described(content)).encode())
+        store.save(
+            run, (run.stage, Result(cells=1, score=0, mixture=results[-1], picture=results[-1], log=results[-1]))
+        )
+    first, second, _ = state.runs
+    (state.runs[second].folder / "run.json").write_text(f'{{"version": 9, "from a later release": "{results[1]}"}}')
+    stray, young = state.blobs.put([b"old weights"]), state.blobs.put([b"just written"])
+    for blob in (*datasets, *results, stray):
+        os.utime(state.blobs.path(blob), (0, 0))
+
+    def left(cap):
+        StateDir(tmp_path).collect(set(), [first], cap, 60)
+        return {path.name for path in state.blobs.folder.iterdir()}
+
+    assert left(10**6) == {*datasets, *results, young}
+    assert left(0) == {*datasets[:2], *results, young}
+
+
+def test_a_torn_line_costs_only_itself(tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_bytes(b'{"cell": 0, "generation": 2}\n{"cell": 0, "gener')
+    log.append(path, b'{"cell": 1, "generation": 1}\n')
+    assert log.merge([log.read(path)] * 2) == b'{"cell": 1, "generation": 1}\n{"cell": 0, "generation": 2}\n'
