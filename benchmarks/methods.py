@@ -135,7 +135,7 @@ def main():
     parser.add_argument("--only", nargs="*", choices=METHODS, default=METHODS, metavar="NAME")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--budget", type=int, default=72, help="cell-generations; a multiple of 36")
-    parser.add_argument("--samples-per-generation", type=int, default=15_000)
+    parser.add_argument("--samples-per-generation", type=int, default=30_000)
     parser.add_argument("--device", type=torch.device, default="cpu")
     arguments = parser.parse_args()
     threadpool_limits(1)

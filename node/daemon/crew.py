@@ -78,8 +78,8 @@ class Crew:
 
     async def dismiss(self) -> None:
         """Frees all their memory, on the GPUs too."""
-        self.workers = []
         await self._chores.close()
+        self.workers = []
 
     def slots(self, worker: Worker) -> int:
         ready = worker.ready_for == self._context.peer.record.stage

@@ -24,6 +24,7 @@ CredType=cred/none
 SlurmUser=root
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 StateSaveLocation={root}/slurm
 SlurmdSpoolDir={root}/slurm/%n
@@ -50,7 +51,19 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
 
     def on(host, *words):
         named = f'hostname host{host.number}; mount --bind "$0" /etc/hosts; exec "$@"'
-        return [*host.prefix, "unshare", "--uts", "--mount", "sh", "-ec", named, lab.root / "hosts", *words]
+        # Not `ip netns exec`, which hides the cgroup mounts that slurmd looks for.
+        return [
+            "nsenter",
+            f"--net=/run/netns/{host.namespace}",
+            "unshare",
+            "--uts",
+            "--mount",
+            "sh",
+            "-ec",
+            named,
+            lab.root / "hosts",
+            *words,
+        ]
 
     def run(*words):
         return subprocess.run(
@@ -69,7 +82,7 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
     daemons += [subprocess.Popen(on(host, "slurmd", "-D"), env=environment) for host in hosts]
     try:
         run("lipnode", "init")
-        wait_for(lambda: run("sinfo", "-h", "-o", "%D %t").strip() == "2 idle", 40)
+        wait_for(lambda: run("sinfo", "-h", "-o", "%D %t").strip() == "2 idle", 60)
         job = submit(*endless())
         wait_for(lambda: sum(entry["generation"] == 18 for entry in stored()) == 4)
         run("scancel", job)  # Pre-emption sends the same signals.

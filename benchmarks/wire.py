@@ -1,0 +1,92 @@
+"""The network's part of `benchmarks.speed`."""
+
+import asyncio
+import os
+import threading
+import time
+
+import uvloop
+
+from lipnode.node import trust
+from lipnode.node.daemon.context import Context
+from lipnode.node.options import Address, NodeOptions
+from lipnode.node.store.blobs import Blobs
+from tests import hosts
+from tests.lab import settings
+
+
+def traffic(lab, arguments):
+    run = settings({"grid": "1x3", "min_nodes": 3, "generations": 10**6, "samples_per_generation": 20_000})
+    nodes = [lab.node("first").start("paper-lipizzaner", "--data", arguments.mnist, *run)]
+    nodes += [lab.node(name).start(join=nodes[:1]) for name in ("second", "third")]
+    readings = []
+    for generation in (16, 64):
+        done = sum(cell["generation"] for cell in nodes[0].reaches(generation, 900).cells)
+        readings.append(
+            (
+                done,
+                *(
+                    sum(node.status["bytes_fetched"].get(kind, 0) for node in nodes)
+                    for kind in ("neighbours", "checkpoints")
+                ),
+            )
+        )
+    done, weights, replicas = (after - before for before, after in zip(*readings, strict=True))
+    print(
+        f"with two remote neighbours: {weights / done / 1e6:.2f} MB a cell-generation, and replicas add {replicas / weights:.0%}"
+    )
+
+
+def large_transfer(lab, arguments):
+    """The holder's stalls show as the longest wait for its status."""
+    holder = lab.node("holder").start()
+    address, store = Address.parse(holder.address), Blobs(holder.state / "blobs")
+    blobs, waits, done = [store.put([os.urandom(2 * 10**8)]) for _ in range(3)], [], threading.Event()
+
+    def watch_holder():
+        while not done.wait(0.005):
+            started = time.perf_counter()
+            assert holder.status["nodes"]
+            waits.append(time.perf_counter() - started)
+
+    async def fetch():
+        context = Context(NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False))
+        await context.links.introduce(address)
+        started, stall = time.perf_counter(), 0
+        for blob in blobs:
+            transfer = asyncio.create_task(context.transfers.fetch([blob], context.peer.live(), "neighbours"))
+            while not transfer.done():
+                before = time.perf_counter()
+                await asyncio.sleep(0.002)
+                stall = max(stall, time.perf_counter() - before)
+            await transfer
+        seconds = time.perf_counter() - started
+        await context.close()
+        return seconds, stall
+
+    (watcher := threading.Thread(target=watch_holder)).start()
+    seconds, stall = uvloop.run(fetch())
+    done.set()
+    watcher.join()
+    print(f"200 MB blobs cross loopback at {600 / seconds:.0f} MB/s")
+    print(f"the longest stall is {1e3 * stall:.0f} ms in the fetcher and {1e3 * max(waits):.0f} ms in the holder")
+
+
+def slow_link(lab, arguments):
+    if not hosts.available():
+        return print("skipped: network namespaces need root")
+    with hosts.Network() as network:
+        first, second = (lab.node(name, network.host()) for name in ("first", "second"))
+        first.start("paper-lipizzaner", "--data", arguments.mnist, *settings({"grid": "2x2", "min_nodes": 2}))
+        second.start().reaches(1)
+        rates = []
+        for is_slow in (False, True):
+            if is_slow:
+                network.throttle(second.host, "100mbit")
+            started = time.time()
+            time.sleep(20)
+            times = [[entry["time"] for entry in node.log if entry["time"] > started] for node in (first, second)]
+            rates.append(sum((len(each) - 1) / (each[-1] - each[0]) for each in times))
+        print(f"on a 100 Mbit link training keeps {rates[1] / rates[0]:.0%} of its speed")
+        first.kill()
+        second.kill()
