@@ -63,7 +63,8 @@ def row(searched, fresh, method, size, seeds, curves):
             steps, values = np.array(goal.history).T
             curves.setdefault(method, []).append(values[np.searchsorted(steps, np.arange(1, 10_001), "right") - 1])
     tvd, fid = (statistics.median(fresh.with_terms({term: 1})(*each[1:3]) for each in found) for term in ("tvd", "fid"))
-    figures = f"{statistics.median(each.value for each in found):.4f} | {tvd:.4f} | {fid:.1f} | {statistics.median(seconds):.2f}"
+    value = statistics.median(each.value for each in found)
+    figures = f"{value:.4f} | {tvd:.4f} | {fid:.1f} | {statistics.median(seconds):.2f}"
     note = "proven" if found[0].is_proven else ""
     if method == "nreo":
         note = "sizes " + ", ".join(

@@ -48,9 +48,7 @@ def commands(lab, arguments):
         node.start(*warm, workers=2)
         entry = wait_for(lambda: (node.out / "log.jsonl").exists() and [e for e in node.log if e["time"] > started])[0]  # noqa: B023
         node.kill()
-        print(
-            f"a {kind} run's first generation ends {entry['time'] - started - torch_seconds:.1f} s later than `import torch` would"
-        )
+        print(f"a {kind} run's first step ends {entry['time'] - started - torch_seconds:.1f} s after `import torch`")
     node.start("--out", "served")
     wait_for(lambda: node.status["nodes"])
     node.run("cancel")
@@ -107,7 +105,7 @@ def _bare_decode(path):
 
 def packing(lab, arguments):
     node, originals = lab.loner(), sorted(photos.write(lab.root / "originals").iterdir())
-    code = "import sys, pathlib; from lipnode.node.data.packing import *; pack(DataSettings(dataset='files'), pathlib.Path(sys.argv[1]))"
+    code = "import sys; from lipnode.node.data.packing import *; pack(DataSettings(dataset='files'), Path(sys.argv[1]))"
     for count in (10_000, 100_000):
         (folder := lab.root / str(count)).mkdir()
         for number in range(count):
@@ -118,5 +116,5 @@ def packing(lab, arguments):
         bare = time.perf_counter() - started
         (seconds, peak), (again, _) = (timed(node, code, folder, program=[sys.executable, "-c"]) for _ in range(2))
         print(
-            f"{count} JPEGs of 128 pixels: {seconds:.1f} s, {bare / seconds:.0%} of bare decoding's speed, in {peak:.0f} MiB; cached, {again:.1f} s"
+            f"{count} JPEGs: {seconds:.1f} s, {bare / seconds:.0%} of bare speed, {peak:.0f} MiB; cached {again:.1f} s"
         )

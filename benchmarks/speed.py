@@ -28,7 +28,7 @@ def training(node, arguments, preset, workers=1, **overrides):
 
 
 def stretch(node, first, last):
-    """Between the log's lines of two generations: cell-generations, wall seconds, and CPU seconds over all processes."""
+    """Between two generations: the log's lines, wall seconds, and CPU seconds over all processes."""
     readings = []
     for generation in (first, last):
         node.reaches(generation, 900)
@@ -37,6 +37,10 @@ def stretch(node, first, last):
     time.sleep(0.5)
     entries = [entry for entry in node.log if readings[0][0] < entry["time"] <= readings[1][0]]
     return entries, readings[1][0] - readings[0][0], readings[1][1] - readings[0][1]
+
+
+def stepping(entries):
+    return sum(entry["training_seconds"] for entry in entries)
 
 
 def step(lab, arguments):
@@ -56,9 +60,7 @@ def generation(lab, arguments):
         entries, _, cpu = stretch(node, 1, 5 if precision == "auto" else 3)
         node.kill()
         each = cpu / len(entries)
-        print(
-            f"paper-lipizzaner, precision {precision}: {each:.2f} CPU s a cell-generation, {each / epoch:.2f} of a plain epoch"
-        )
+        print(f"precision {precision}: {each:.2f} CPU s a cell-generation, {each / epoch:.2f} of a plain epoch")
 
 
 def workers(lab, arguments):
@@ -69,9 +71,7 @@ def workers(lab, arguments):
         node.kill()
         rates.append(len(entries) / seconds)
         if count == 1:
-            print(
-                f"all but training takes {1 - sum(e['training_seconds'] for e in entries) / seconds:.1%} of a default generation"
-            )
+            print(f"all but training takes {1 - stepping(entries) / seconds:.1%} of a default generation")
     print(f"two workers are {rates[1] / rates[0]:.2f} times as fast as one")
 
 
@@ -84,9 +84,7 @@ def memory(lab, arguments):
 def busy(lab, arguments):
     node = training(lab.loner("busy"), arguments, "mnist", grid="5x5")
     entries, seconds, _ = stretch(node, 16, 48)
-    print(
-        f"with 25 MNIST cells the worker trains for {sum(e['training_seconds'] for e in entries) / seconds:.0%} of the time"
-    )
+    print(f"with 25 MNIST cells the worker trains for {stepping(entries) / seconds:.0%} of the time")
     print(f"and takes {sum(entry['samples'] for entry in entries) / seconds:,.0f} samples a second")
 
 

@@ -33,7 +33,7 @@ def traffic(lab, arguments):
         )
     done, weights, replicas = (after - before for before, after in zip(*readings, strict=True))
     print(
-        f"with two remote neighbours: {weights / done / 1e6:.2f} MB a cell-generation, and replicas add {replicas / weights:.0%}"
+        f"two remote neighbours: {weights / done / 1e6:.2f} MB a cell-generation; replicas add {replicas / weights:.0%}"
     )
 
 

@@ -4,16 +4,19 @@ import logging
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lipnode.cli import results
 from lipnode.cli.client import Client
 from lipnode.cli.run_folder import PICTURE, RunFolder
-from lipnode.cli.submitting import Proposal
 from lipnode.cli.views import open_view
 from lipnode.node.errors import InputError, NodeError
 from lipnode.node.status import RunStatus, Status
 from lipnode.node.store.formats import Plan
 from lipnode.protocol.runs import Limits
+
+if TYPE_CHECKING:  # It brings numpy and Pillow, which a daemon that only serves does without.
+    from lipnode.cli.submitting import Proposal
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +64,7 @@ class Follower:
         return True
 
 
-def follow_own(client: Client, proposal: Proposal, out: Path | None) -> None:
+def follow_own(client: Client, proposal: "Proposal", out: Path | None) -> None:
     expected = proposal.submit(dry=True)
     folder = RunFolder.claim(out, expected.name, expected.id, expected.request, proposal.again)
     run = proposal.submit()

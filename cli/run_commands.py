@@ -82,7 +82,7 @@ def start(
 
     Repeating the command resumes, and a higher limit extends a finished run.
     """
-    from lipnode.cli import following, submitting
+    from lipnode.cli import following
     from lipnode.node.config.loading import load_config
 
     if run is None and (data or overrides or ancestor or again):
@@ -102,7 +102,9 @@ def start(
                 stack.enter_context(Host(options, serving=config is None))
                 client = clients.local(options) or clients.connect(options)
             if config:
-                following.follow_own(client, submitting.Proposal(client, config, data, ancestor, again), out)
+                from lipnode.cli.submitting import Proposal
+
+                following.follow_own(client, Proposal(client, config, data, ancestor, again), out)
             else:
                 following.serve(client, out, exit_when_idle)
     except Interruption as interruption:

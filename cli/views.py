@@ -29,7 +29,11 @@ class Lines:
         run = status["run"]
         gist = run and (run["id"], run["state"], run["waiting"], run["failure"])
         due = run and run["state"] == "training" and time.monotonic() > self._said_at + _LINE_EVERY_SECONDS
-        if run and (run["state"] != "queued" or run["waiting"]) and (gist != self._said or due):
+        if (
+            run
+            and (run["state"] not in ("queued", "waiting") or run["waiting"] or run["failure"])
+            and (gist != self._said or due)
+        ):
             self._said, self._said_at = gist, time.monotonic()
             scores = sorted(cell["score"] for cell in run["cells"] if cell["score"] is not None)
             spread = f"; cells' FID {wording.score(scores[0])} to {wording.score(scores[-1])}" if due and scores else ""

@@ -21,6 +21,8 @@ class Job(Section):
     memory_share: float
     # Lowered after running out of memory.
     largest_stack: int
+    # Off after a crash in a stack or a CUDA graph, which not every GPU and driver supports.
+    fast_paths: bool
 
 
 class Order(Section):
@@ -98,6 +100,7 @@ class Fault(Section):
     cause: Literal["input", "memory", "disk", "damage", "crash"]
     message: str
     stack: int = 1
+    on_fast_path: bool = False
 
 
 class Answer(Section):

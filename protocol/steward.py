@@ -66,7 +66,7 @@ class Steward:
         if run.cancelled:
             self.peer.update(claims=())
         elif run.resolution is None:
-            self._await_resolution(members, duties)
+            self._await_resolution(run, members, duties)
         elif run.done or agreement.best_result(members):
             self._agree(run, members, settled, duties)
         else:
@@ -113,10 +113,13 @@ class Steward:
             wait += peer.timing.minority_wait
         return peer.now >= max(self._view_since + wait, peer.observing_until)
 
-    def _await_resolution(self, members: list[Record], duties: Duties) -> None:
+    def _await_resolution(self, run: Run, members: list[Record], duties: Duties) -> None:
+        if len(members) < run.min_nodes:  # An automatic grid must count them all.
+            duties.waiting = f"{len(members)} of {run.min_nodes} nodes are here"
+            return
         able = [member.id for member in members if member.has_data and not member.trouble]
         duties.resolve = min(able, default=None) == self.peer.record.id
-        duties.waiting = "preparing the scorer" if able else "no live node has both the data and a working device"
+        duties.waiting = "preparing the scorer" if able else "no live node is ready with the data"
 
     def _tend_cells(self, run: Run, grid: Grid, members: list[Record], settled: bool, duties: Duties) -> None:
         self._settle_contests(members, duties)

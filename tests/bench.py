@@ -68,6 +68,6 @@ class Bench:
         checkpoints = []
         for history in filter(None, self._history.values()):
             earlier = [self.archive.snapshot(cell) for cell in history[:-1]]
-            checkpoints.append(self.archive.finalised(self.archive.checkpoint(history[-1], earlier), lambda: None))
+            checkpoints.append(self.archive.finalised(self.archive.checkpoint(history[-1], earlier)))
         weights = proposal.solve(self.habitat, self.blobs, checkpoints)
         return combine([(file.load(self.blobs.path(blob)), weight) for blob, weight in weights.items()])

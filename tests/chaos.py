@@ -4,6 +4,7 @@ import random
 import time
 
 from lipnode.node.mixture import file
+from tests import unhurried
 from tests.lab import tiny, wait_for
 
 KINDS = ("mixed", "all but one", "replace all")
@@ -12,7 +13,8 @@ KINDS = ("mixed", "all but one", "replace all")
 def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, loss_percent=10, delay_ms=0):
     """Raises unless the survivors finish every cell and hold the same bytes. Returns what was done to them."""
     rng, story = random.Random(seed), []
-    options = ("--minority-wait", "5s")
+    plugin = ("--plugin", unhurried.__file__)
+    options = ("--minority-wait", "5s", *plugin)
 
     def add_node(*arguments):
         host = network.host()
@@ -23,7 +25,8 @@ def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, los
 
     # The run is open-ended while faults last, so that it cannot slip out before them, and gets its limit after.
     def request(limit):
-        return tiny(grid=f"2x{hosts // 2 + 1}", generations=limit, samples_per_generation=30_000, min_nodes=hosts)
+        run = {"samples_per_generation": 1000, "training__loss": "unhurried", "min_nodes": hosts}
+        return *tiny(grid=f"2x{hosts // 2 + 1}", generations=limit, **run), *plugin
 
     alive, dead = [add_node() for _ in range(hosts)], []
     alive[0].address  # noqa: B018 - waits until it listens

@@ -1,6 +1,6 @@
 """A cell as blobs: the weights that neighbours read, and the checkpoint that restores or ends it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -115,7 +115,7 @@ class Archive:
             meta.best_score,
         )
 
-    def finalised(self, files: CellFiles, beat: Callable[[], None]) -> CellFiles:
+    def finalised(self, files: CellFiles) -> CellFiles:
         """With profiles of enough samples to fit a mixture to."""
         habitat = self._habitat
         candidates = habitat.plan.grid.size * len(files.snapshots)
@@ -127,7 +127,6 @@ class Archive:
                 profile = habitat.scorer.profile(generator.draw(0, count, int(snapshot.generator[:12], 16)))
                 snapshot = snapshot.model_copy(update={"profile": self._put_profile(profile)})
             snapshots.append(snapshot)
-            beat()
         return files.model_copy(update={"snapshots": tuple(snapshots)})
 
     @torch.no_grad()

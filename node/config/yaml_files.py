@@ -29,6 +29,7 @@ def parse(text: str | bytes, origin: str) -> Any:
         where = f"{origin}, line {mark.line + 1}" if mark else origin
         if isinstance(error, DuplicateKeyError):
             raise InputError(f"{where}: {str(problem).partition(' with value')[0]}; keep one") from error
+        problem = "indent with spaces, not tabs" if r"'\t'" in str(problem) else problem
         raise InputError(f"{where} is not valid YAML: {' '.join(str(problem).split())}") from error
 
 
@@ -37,7 +38,8 @@ def read_settings(path: Traversable) -> dict[str, Any]:
         text = file.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 1024} KiB, which no settings file is")
-    settings = parse(text, str(path))
+    # Text that is pasted from a web page often has no-break spaces.
+    settings = parse(text.replace(b"\xc2\xa0", b" "), str(path))
     if not isinstance(settings, dict | None):
         raise InputError(f"{path} must hold lines of `key: value`, with a space after the colon")
     return {str(key): value for key, value in (settings or {}).items()}

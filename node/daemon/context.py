@@ -38,6 +38,10 @@ class Chores:
             self._tasks[key] = asyncio.create_task(work())
             self._tasks[key].add_done_callback(lambda _: self._ended(key))
 
+    def cancel(self, key: Hashable) -> None:
+        if key in self._tasks:
+            self._tasks[key].cancel()
+
     async def close(self) -> None:
         for task in (tasks := list(self._tasks.values())):
             task.cancel()

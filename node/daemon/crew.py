@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import os
 import statistics
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -23,7 +24,8 @@ logger = logging.getLogger(__name__)
 # Deaths in a row, with no generation trained between them, after which a worker is given up for this run.
 _MOST_FAILURES = 3
 _WORKER_BYTES = 2**30
-_GPU_LANES = 16
+_USUAL_CELLS = 12
+_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 @dataclass(eq=False)
@@ -35,6 +37,7 @@ class Worker:
     offered_slots: int = 0
     slot_cap: int = MAX_CELLS
     stack_cap: int = MAX_CELLS
+    fast_paths: bool = True
     rate: float = 0
     failures: int = 0
     trouble: str = ""
@@ -68,13 +71,19 @@ class Crew:
         self.devices_known = asyncio.Event()
         self.listener: Callable[[Worker, Progress | Unreadable | Fault], Awaitable[None]] | None = None
 
-    def hire(self, count: int) -> None:
-        """Until the first worker has said which devices there are, start only as many as surely have a use."""
+    def hire(self, cells: int | None) -> None:
+        """Have a worker for each device that the grid can use. Before the grid is known, have enough for a usual one.
+
+        They start together so that their imports of torch overlap, unless the first must say which GPUs there are.
+        """
         options = self._context.options
-        possible = len(self.devices) or (len(choose_devices(options, ())) if options.device == ("cpu",) else 1)
-        while len(self.workers) < min(count, possible):
+        on_cpu = options.device == ("cpu",) or not (options.device or any(map(os.path.exists, _GPU_FILES)))
+        wanted = min(cells or _USUAL_CELLS, len(self.devices or (choose_devices(options, ()) if on_cpu else [""])))
+        while len(self.workers) < wanted:
             self.workers.append(worker := Worker(len(self.workers)))
             self._chores.start(worker, partial(self._supervise, worker))
+        while len(self.workers) > wanted and (cells or self.devices) and not self.workers[-1].cells:
+            self._chores.cancel(self.workers.pop())
 
     async def dismiss(self) -> None:
         """Frees all their memory, on the GPUs too."""
@@ -122,6 +131,9 @@ class Crew:
         if fault.cause == "memory" and fault.stack > 1:
             worker.stack_cap = fault.stack // 2
             outcome = f"restarting it to train {worker.stack_cap} cells at a time"
+        elif fault.cause == "crash" and fault.on_fast_path:
+            worker.fast_paths = False
+            outcome = "restarting it without stacks or CUDA graphs, which is slower"
         elif fault.cause == "memory" and len(worker.cells) > 1 and worker.failures:
             worker.slot_cap = len(worker.cells) // 2
             outcome = f"restarting it with {worker.slot_cap} slots"
@@ -161,5 +173,5 @@ class Crew:
         names = [gpus[int(device[5:])] for device in self.devices if device != "cpu"]
         label = ", ".join(names + [f"{cores} CPU core{'s' * (cores > 1)}"] * bool(cores))
         logger.info("%s on %s", "training" if names or options.device else "no GPU found: training", label)
-        self._context.peer.update(devices=label[:300], lanes=min(MAX_CELLS, cores + _GPU_LANES * len(names)))
+        self._context.peer.update(devices=label[:300], lanes=len(self.devices))
         self.devices_known.set()

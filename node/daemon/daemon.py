@@ -56,7 +56,7 @@ class Daemon:
         stack.push_async_callback(self._disengage)
         self._recall_runs()
         if not self._serving or any(device != "cpu" for device in options.device):
-            self._crew.hire(2)  # Importing torch overlaps with packing the data.
+            self._crew.hire(None)  # Importing torch overlaps with packing the data.
 
         api = Api(context, self._describe, self._forget)
         runner = web.AppRunner(

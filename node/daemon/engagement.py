@@ -67,7 +67,7 @@ class Engagement:
             self._chores.start("result", partial(finale.accept, context, self._store, run, duties.wanted_result))
         if self._needs_no_worker(run):
             return await crew.dismiss()
-        crew.hire(run.resolution.grid.size if run.resolution else 2)
+        crew.hire(run.resolution.grid.size if run.resolution else None)
         if not self._prepared and not self._trouble:
             self._chores.start("prepare", partial(self._prepare, run))
         if duties.resolve and crew.devices:
@@ -156,7 +156,7 @@ class Engagement:
     async def _resolve(self, run: Run) -> None:
         context = self._context
         nodes = [context.peer.record, *context.peer.live()]
-        lanes, device = sum(node.lanes for node in nodes), max(self._crew.devices)
+        lanes, device = sum(node.lanes for node in nodes if not node.trouble), max(self._crew.devices)
         task = Resolve(request=run.request, lanes=lanes, device=device, cache=context.state.root)
         if resolution := (await self._crew.ask(task, ready=False)).resolution:
             context.peer.learn([run.model_copy(update={"resolution": resolution})])

@@ -54,6 +54,7 @@ class Roster:
                 device=device,
                 memory_share=1 / min(crew.devices.count(device), self._plan.grid.size),
                 largest_stack=worker.stack_cap,
+                fast_paths=worker.fast_paths,
             )
             cells = {
                 cell: Order(tenure=tenure, action=self._action(cell, duties), checkpoint=checkpoints.get(cell))

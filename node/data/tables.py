@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def blocks(path: Path, remarks: Remarks) -> Iterator[Block]:
             head = list(itertools.islice(file, _LOOK_AHEAD_LINES))
             delimiter = max(",;\t|", key=lambda mark: (_width(head, mark) > 1, mark != ",", _width(head, mark)))
             reader = csv.reader(itertools.chain(head, file), delimiter=delimiter, skipinitialspace=True)
-            rows = ((reader.line_num, row) for row in reader if "".join(row).strip() and not row[0].startswith("#"))
+            rows = ((reader.line_num, row) for row in reader if "".join(row).strip())
             yield from _numbers(path, rows, _width(head, delimiter), delimiter, remarks)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
@@ -46,23 +47,15 @@ def _is_number(text: str) -> bool:
 
 
 def _numbers(path: Path, rows: Iterator[Row], width: int, delimiter: str, remarks: Remarks) -> Iterator[Block]:
-    head = list(itertools.islice(rows, _LOOK_AHEAD_LINES))
-    # The header is the last line before the numbers start. Any above it are titles.
-    first = next(
-        (place for place, (_, row) in enumerate(head) if len(row) >= width and _is_data(row)), min(1, len(head))
-    )
-    while first > 1 and any(map(_is_number, head[first - 1][1])) and len(head[first - 2][1]) >= width:
-        first -= 1  # A first row with a bad value must be refused, and not taken for the header.
-    header = [name.strip() for name in head[first - 1][1]] if first and len(head[first - 1][1]) >= width else []
-    if not header and head[first:] and [text.strip() for text in head[first][1]] in _default_headers(width):
-        header, first = [text.strip() for text in head[first][1]], first + 1
-    body = head[first:]
-    # A nameless column is a row index, or what a spreadsheet leaves at the ends of lines.
-    kept = [
-        c for c in range(width) if (header[c] if header else any(row[c : c + 1] not in ([], [""]) for _, row in body))
-    ]
-    if header and not header[0]:
-        remarks.warnings.append(f"{path}: leaving out the first column, which has no name")
+    header, body = _split_off_header(list(itertools.islice(rows, _LOOK_AHEAD_LINES)), width)
+    kept = []
+    for column in range(width):
+        has_digits = any(re.search(r"\d", "".join(row[column : column + 1])) for _, row in body)
+        if has_digits and (not header or header[column]):
+            kept.append(column)
+        elif has_digits or (header and header[column]):
+            why = "it has no name, like a row index" if has_digits else "it holds no numbers"
+            remarks.warnings.append(f"{path}: leaving out the column {header[column] or column + 1}: {why}")
     remarks.columns = tuple(header[column] for column in kept) if header else ()
     decimal_comma = _has_decimal_comma(path, body, delimiter)
     stream = itertools.chain(body, rows)
@@ -71,15 +64,25 @@ def _numbers(path: Path, rows: Iterator[Row], width: int, delimiter: str, remark
         for line, row in part:
             if len(row) <= kept[-1] or "".join(row[width:]).strip():
                 raise InputError(f"{path}, line {line} has {len(row)} fields, and most lines have {width}")
-            values.append(
-                [_parse(path, line, header[c] if header else str(c + 1), row[c], decimal_comma) for c in kept]
-            )
+            values.append([_parse(path, line, header[c] if header else c + 1, row[c], decimal_comma) for c in kept])
         yield vectors(np.array(values), str(path), part[0][0] - 1), None
 
 
-def _is_data(row: list[str]) -> bool:
-    filled = [text for text in row if text.strip()]
-    return 2 * sum(map(_is_number, filled)) > len(filled)
+def _split_off_header(head: list[Row], width: int) -> tuple[list[str], list[Row]]:
+    """Above the numbers there may be titles, the names, and a row of units. The names are the first fullest row."""
+    rows = [[text.strip() for text in row] for _, row in head]
+    if rows and rows[0] in _default_headers(width):
+        return rows[0], head[1:]
+    counts = [sum(map(_is_number, row)) for row in rows]
+    usual = max(1, statistics.median_high(counts or [0]))
+    first = next((place for place, count in enumerate(counts) if count >= usual), min(1, len(rows)))
+    above = [place for place in range(first) if len(rows[place]) >= width]
+    if not above:
+        return [], head[first:]
+    names = max(above, key=lambda place: sum(map(bool, rows[place])))
+    # A first row with a bad value must be refused, and not passed over as units.
+    first = next((place for place in range(names + 1, first) if counts[place] or width == 1), first)
+    return [rows[names][0].removeprefix("# "), *rows[names][1:]], head[first:]
 
 
 def _default_headers(width: int) -> list[list[str]]:
@@ -98,7 +101,7 @@ def _has_decimal_comma(path: Path, body: list[Row], delimiter: str) -> bool:
     return False
 
 
-def _parse(path: Path, line: int, column: str, text: str, decimal_comma: bool) -> float:
+def _parse(path: Path, line: int, column: str | int, text: str, decimal_comma: bool) -> float:
     try:
         if decimal_comma and "." in text:
             raise ValueError("a point among decimal commas")

@@ -99,8 +99,8 @@ class Backbone(nn.Module):
         self.register_buffer("scale", 2 * torch.tensor([0.229, 0.224, 0.225])[:, None, None])
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.shape[-1] < 64:
-            images = interpolate(images, 64, mode="bilinear")
+        if (side := min(max(images.shape[-1], 64), 128)) != images.shape[-1]:
+            images = interpolate(images, side, mode="bilinear", antialias=True)
         images = (images - self.get_buffer("shift")) / self.get_buffer("scale")
         with torch.autocast(images.device.type, torch.bfloat16, has_bf16(images.device)):
             maps: Tensor = self.trunk(images.contiguous(memory_format=torch.channels_last))

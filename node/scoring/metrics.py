@@ -1,7 +1,6 @@
 """The figures that compare samples with real data."""
 
 import numpy as np
-from scipy.special import entr
 
 from lipnode.node.scoring.profile import Array, Profile
 
@@ -41,4 +40,5 @@ class Reference:
 
 def inception_score(profile: Profile) -> float:
     """exp E[KL(p(y|x) ‖ p(y))] (Salimans et al. 2016), which is exp(H(y) − H(y|x))."""
-    return float(np.exp(entr(profile.probabilities).sum() - profile.entropy))
+    marginal = profile.probabilities.clip(min=1e-300)
+    return float(np.exp(-marginal @ np.log(marginal) - profile.entropy))

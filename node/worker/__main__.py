@@ -58,16 +58,17 @@ class Worker:
         return Answer(result=proposal.assemble(self.shop.habitat, self._blobs, task, self.shop.job.run))
 
 
-def diagnose(error: Exception, stack: int) -> Fault:
+def diagnose(error: Exception, shop: Shop | None) -> Fault:
     if isinstance(error, InputError):
         return Fault(cause="damage" if isinstance(error, DamagedError) else "input", message=str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Fault(cause="disk", message=str(error))
     # torch's CPU allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return Fault(cause="memory", message="it ran out of memory", stack=stack)
+        return Fault(cause="memory", message="it ran out of memory", stack=shop.stack_size if shop else 1)
     traceback.print_exception(error)
-    return Fault(cause="crash", message=f"{type(error).__name__}: {error}")
+    is_fast = shop is not None and shop.habitat.recipe.accelerated and shop.habitat.device.type == "cuda"
+    return Fault(cause="crash", message=f"{type(error).__name__}: {error}", on_fast_path=is_fast)
 
 
 def main() -> None:
@@ -83,7 +84,7 @@ def main() -> None:
         plugins.use(map(Path, sys.argv[2:]))
         worker.serve()
     except Exception as error:  # noqa: BLE001 - every failure goes to the daemon, which decides what follows
-        channel.send(diagnose(error, worker.shop.stack_size if worker.shop else 1))
+        channel.send(diagnose(error, worker.shop))
     finally:
         os._exit(1)
 

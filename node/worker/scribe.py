@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ class Scribe:
 
     def _write(self, tenant: Tenant, cell: Cell, entry: Entry) -> None:
         generation, files = cell.generation, tenant.files
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             if entry.publish and generation not in tenant.published:
                 tenant.published[generation] = self._archive.publish(cell.centre, durable=self._lockstep)
             wanted = (generation, generation - 1) if self._lockstep else (generation,)
@@ -75,7 +76,7 @@ class Scribe:
                     cell, files.snapshots if files else (), weights if self._lockstep else ()
                 )
             if entry.finished and files:
-                files = self._archive.finalised(files, self._channel.beat)
+                files = self._archive.finalised(files)
         claim = Claim(cell.number, generation, entry.finished, cell.score, weights)
         news, tenant.files = None if files is tenant.files else files, files
         self._channel.send(

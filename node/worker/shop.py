@@ -1,5 +1,6 @@
 """Carries out a worker's orders for one job: takes cells in, trains them in turn, and lets them go."""
 
+import dataclasses
 import math
 import time
 
@@ -31,6 +32,10 @@ class Shop:
             torch.cuda.set_device(device)
             torch.backends.cudnn.deterministic = plan.config.lockstep
         self.job, self.habitat = job, Habitat(plan, blobs, device)
+        if not job.fast_paths:
+            self.habitat.recipe = dataclasses.replace(self.habitat.recipe, accelerated=False)
+        # Scoring large images on a CPU takes minutes, which must not pass for a hang.
+        self.habitat.scorer.network.register_forward_hook(lambda *_: channel.beat())
         self.slots, largest_stack = capacity(self.habitat, job.memory_share)
         self.stack_size = 1
         self._largest_stack = min(largest_stack, job.largest_stack)

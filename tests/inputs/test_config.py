@@ -45,6 +45,7 @@ def test_values_as_people_type_them(tmp_path, key, spellings, value):
         ("batch_size: 3", "did you mean training.batch_size"),
         ("training: {rate: 1}", "unknown key training.rate"),
         ("seed: 1\nseed: 2", 'line 3: found duplicate key "seed"'),
+        ("training:\n\tloss: hinge", "line 3.*not tabs"),
         ("grid: 3", "grid cannot be 3.*rows x columns"),
         ("grid: 100x100", "grid.*4096"),
         ("time_limit: 5ms", "time_limit cannot be"),

@@ -235,6 +235,8 @@ def test_celeba_is_cropped_to_the_centre(tmp_path):
         "a;b\n1,5;-2\n3,25;4e3",
         'a\tb\n"1.5"\t-2\n3.25\t4000\n',
         "Measurements,\na, b,\n 1.5, −2,\n3.25, 4000,\n",
+        "a,b,kind\nm,kg,-\n1.5,-2,cat\n3.25,4000,dog\n",
+        "# a,b\n1.5,-2\n3.25,4000\n",
         ",a,b\n0,1.5,-2\n1,3.25,4000\n",
     ],
 )
@@ -250,7 +252,8 @@ def test_tables_as_they_are_saved(tmp_path, text):
     [
         ("t.csv", b"a,b\n1,2\n3,\n", "line 3, column b: the value is missing"),
         ("t.csv", b"a,b\n1,2\n3,nan\n", "line 3, column b"),
-        ("t.csv", b"a,b,c\n1,2,x\n3,4,y\n", "line 2, column c: 'x'"),
+        ("t.csv", b"a,b\n#DIV/0!,2\n3,4\n5,6\n", "line 2, column a: '#DIV/0!'"),
+        ("t.csv", b"a,b\n1,$2\n3,$4\n", "line 2, column b"),
         ("t.csv", b"a,b\n1,\n2,3\n4,5\n", "line 2, column b"),
         ("t.csv", b"a,b\n1,x\n2,3\n4,5\n", "line 2, column b"),
         ("t.csv", b'a,b\n"1,234",2\n3,4\n', "line 2: 1,234 is ambiguous"),
