@@ -32,7 +32,8 @@ class WorkerProcess:
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | _ENVIRONMENT,
             limit=2**26,
-            start_new_session=True,
+            # Out of Ctrl-C's reach. A whole new session would also escape `nice`, where Linux schedules by session.
+            preexec_fn=os.setpgrp,
         )
         assert process.stdout
         try:
