@@ -17,7 +17,7 @@ class Conditional:
     def __init__(self, habitat):
         config, space, device = habitat.config, habitat.dataset.space, habitat.device
         self._habitat, self._steps = habitat, 0
-        niches = [habitat.share(habitat.plan.cell_niches.index(n)).rows for n in range(len(habitat.plan.niche_sizes))]
+        niches = [habitat.share(habitat.plan.cell_niches.index(n)).rows for n in range(len(habitat.plan.niches))]
         self._rows = torch.cat(niches)
         self._clusters = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(niches)])
         self._codes = 3 * torch.eye(len(niches), device=device)

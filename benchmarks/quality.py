@@ -14,6 +14,7 @@ usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge 
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -115,7 +116,9 @@ def main():
         samples = drawn(train(lab, arguments, preset, arguments.mnist, **defaults))
         if arguments.judge:
             sys.stdout.flush()
-            subprocess.run([sys.executable, arguments.judge, samples], check=True)
+            subprocess.run(
+                [sys.executable, arguments.judge, samples], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True
+            )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ class Network(contextlib.AbstractContextManager):
                 "-n",
                 namespace,
                 "qdisc",
-                "add",
+                "replace",
                 "dev",
                 device,
                 "root",

@@ -79,7 +79,6 @@ class Archive:
         return CellFiles(
             cell=cell.number,
             generation=cell.generation,
-            score=cell.score,
             state=self._blobs.put(statedict.encode(meta, tensors)),
             preview=self._blobs.put([pictures.to_png(preview)]),
             snapshots=(*kept, self.snapshot(cell, generator))[-1 - habitat.config.mixture.snapshots :],
@@ -89,8 +88,11 @@ class Archive:
 
     def snapshot(self, cell: Cell, exported: Mixture | None = None) -> Snapshot:
         assert cell.profile is not None
+        assert cell.score is not None
         generator = self._blobs.put([mixture_file.encode(exported or self._export(cell))])
-        return Snapshot(generation=cell.generation, generator=generator, profile=self._put_profile(cell.profile))
+        return Snapshot(
+            generation=cell.generation, score=cell.score, generator=generator, profile=self._put_profile(cell.profile)
+        )
 
     def restore(self, files: CellFiles) -> Cell:
         meta, tensors = statedict.decode(self._blobs.verified(files.state), StateMeta)
@@ -109,7 +111,7 @@ class Archive:
             meta.generation,
             pair,
             meta.position,
-            files.score,
+            files.snapshots[-1].score,
             profile,
             files.mixture_weights,
             meta.best_score,

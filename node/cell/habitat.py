@@ -1,9 +1,9 @@
 """Everything that a device's cells share: the recipe, the data and each cell's part of it, and the scorer."""
 
+import numpy as np
 import torch
 
 from lipnode.node.cell.state import Cell, StateMeta
-from lipnode.node.config.schema import Section
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share, derive_seed
 from lipnode.node.errors import DamagedError
@@ -21,29 +21,24 @@ _NICHE_REFERENCE_SAMPLES = 4000
 _WEIGHTS, _SHARE, _GENERATION = range(3)
 
 
-class NicheMeta(Section):
-    scorer: str
-
-
 class Habitat:
     def __init__(self, plan: Plan, blobs: Blobs, device: torch.device) -> None:
         self.plan, self.config, self.device = plan, plan.config, device
         self._blobs = blobs
         self.recipe = Recipe.of(plan.config, plan.data.space, device)
-        self.dataset = Dataset.open(blobs.path(plan.data.blob)).serving(device)
+        self._has_all_data = plan.data.blob in blobs
+        mapped = Dataset.mapped(plan.data, blobs)
+        self.dataset = mapped.serving(device, resident=self._has_all_data)
         self.scorer = Scorer.load(blobs.verified(plan.scorer)).to(device)
-        self._niches = [torch.arange(len(self.dataset))]
-        if plan.niche_rows:
-            self._niches = [
-                rows.long() for rows in statedict.decode(blobs.verified(plan.niche_rows), NicheMeta)[1].values()
-            ]
-        in_range = all(
-            rows.ndim == 1 and len(rows) and 0 <= rows.min() <= rows.max() < len(self.dataset) for rows in self._niches
-        )
-        if not in_range or len(self._niches) != len(plan.niche_sizes):
-            raise DamagedError("the run's niches do not fit its data")
         self._shares: dict[int, Share] = {}
-        self._references = {} if plan.niche_rows else {0: self.scorer.reference}
+        self._references = {} if len(plan.niches) > 1 else {0: self.scorer.reference}
+
+    def settle_data(self) -> bool:
+        """Once the last of the data has arrived it can move to the device. Returns whether that just happened."""
+        if self._has_all_data or self.plan.data.blob not in self._blobs:
+            return False
+        self._has_all_data, self.dataset = True, Dataset.mapped(self.plan.data, self._blobs).serving(self.device)
+        return True
 
     def seed(self, cell: Cell) -> int:
         """The source of all chance in a cell's next generation."""
@@ -93,4 +88,9 @@ class Habitat:
         return [statedict.section(prefix, tensors) for prefix in ("average", "discriminator.weights")]
 
     def _niche(self, cell: int) -> torch.Tensor:
-        return self._niches[self.plan.cell_niches[cell]]
+        if (blob := self.plan.niche(cell).rows) is None:
+            return torch.arange(len(self.dataset))
+        numbers = self._blobs.read(blob)
+        if not numbers or len(numbers) % 4 or (rows := np.frombuffer(numbers, "<u4")).max() >= len(self.dataset):
+            raise DamagedError("the run's niches do not fit its data")
+        return torch.from_numpy(rows.astype(np.int64))

@@ -1,6 +1,7 @@
 """The HTTP interface. Peers reach it over mutual TLS and commands over a Unix socket, with the same rights."""
 
 import asyncio
+import io
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,7 +16,7 @@ from lipnode.node.daemon.links import FROM_HEADER, TO_HEADER, LinkError, now
 from lipnode.node.daemon.transfers import receive
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.status import Status
-from lipnode.node.store import log
+from lipnode.node.store import log, rows
 from lipnode.node.store.blobs import Draft
 from lipnode.node.store.documents import Document
 from lipnode.node.store.formats import MAX_DATASET_BYTES, Checkpoints, Request, RunList, StoredRun, Submission
@@ -61,6 +62,7 @@ class Api:
                 web.get(_BLOB, self._get_blob),
                 web.put(_BLOB, self._put_blob),
                 web.post(f"{_BLOB}/verify", self._verify_blob),
+                web.post(f"{_BLOB}/rows", self._rows),
                 web.get("/runs", self._runs),
                 web.post("/runs", self._submit),
                 web.post(_RUN + "/{action:stop|cancel}", self._end),
@@ -103,6 +105,19 @@ class Api:
             await receive(request.content, draft.write, request.content_length)
             await asyncio.to_thread(draft.commit, request.match_info["blob"])
         return web.Response()
+
+    async def _rows(self, request: web.Request) -> web.Response:
+        blob, layout = request.match_info["blob"], [int(request.query.get(key, "")) for key in ("start", "width")]
+        numbers = await _body(request)
+        if blob not in self._context.blobs:
+            raise web.HTTPNotFound
+
+        def read() -> bytes:
+            with self._context.blobs.path(blob).open("rb") as file:
+                return rows.gather(file.fileno(), numbers, *layout)
+
+        # As a file, which goes out in small writes: one large write under TLS would stall the loop.
+        return web.Response(body=io.BytesIO(await asyncio.to_thread(read)))
 
     async def _verify_blob(self, request: web.Request) -> web.Response:
         sound = await asyncio.to_thread(self._is_sound, request.match_info["blob"])

@@ -8,6 +8,7 @@ from functools import partial
 from lipnode.node.daemon import finale
 from lipnode.node.daemon.context import Chores, Context
 from lipnode.node.daemon.crew import Crew, Worker
+from lipnode.node.daemon.dataset import DatasetFetch
 from lipnode.node.daemon.links import LinkError, MissingError
 from lipnode.node.daemon.roster import Roster
 from lipnode.node.errors import DamagedError
@@ -31,6 +32,7 @@ class Engagement:
         self._chores = Chores(context.fail)
         self._request: Request | None = None
         self._roster: Roster | None = None
+        self._arriving: DatasetFetch | None = None
         self._prepared = False
         self._trouble = ""
         self._neighbours: dict[int, dict[int, str]] = {}
@@ -75,6 +77,8 @@ class Engagement:
         if self._roster and self._prepared:
             members = {member.id: member for member in context.steward.members()}
             self._follow_neighbours(list(members.values()))
+            if self._arriving:
+                self._await_niches(self._arriving, duties)
             self._roster.direct(run, duties, self._neighbours)
             for cell, (holder, copy) in duties.fetch.items():
                 self._chores.start(("checkpoint", cell), partial(self._fetch_checkpoint, run, members[holder], copy))
@@ -89,7 +93,7 @@ class Engagement:
         for files in self._store.checkpoints().values() if self._roster else ():
             if self._roster and not all(blob in context.blobs for blob in files.blobs):
                 await self._roster.discard(files, "one of its files is missing or damaged")
-        if self._request and self._request.data.blob not in context.blobs:
+        if self._request and context.peer.record.has_data and self._request.data.blob not in context.blobs:
             self._prepare_again()
 
     def _needs_no_worker(self, run: Run) -> bool:
@@ -115,7 +119,8 @@ class Engagement:
             await self._roster.hear(worker, report)
 
     def _prepare_again(self) -> None:
-        self._prepared = False
+        self._chores.cancel("data")
+        self._prepared, self._arriving = False, None
         self._context.peer.update(has_data=False)
 
     async def _prepare(self, run: Run) -> None:
@@ -132,19 +137,38 @@ class Engagement:
             self._trouble = " ".join(f"this lipnode cannot read the run: {error}".split())[:300]
             return logger.warning("standing by: %s", self._trouble)
         data = self._request.data
+        await context.transfers.fetch([each.blob for each in self._request.ancestors], context.holders(), "data")
         if data.blob in context.blobs:
             await asyncio.to_thread(context.blobs.verified, data.blob)
-        await context.transfers.fetch_dataset(
-            data, lambda: [n for n in context.peer.live() if n.has_data and n.run == run.id] or context.holders()
-        )
-        await context.transfers.fetch([each.blob for each in self._request.ancestors], context.holders(), "data")
-        context.peer.update(has_data=True)
+            context.peer.update(has_data=True)
+        elif self.plan and all(niche.portions for niche in self.plan.niches):
+            self._arriving = DatasetFetch(context, data)
+            self._arriving.make_room()
+        else:
+            await self._fetch_data(DatasetFetch(context, data))
         if self.plan:
             await context.transfers.fetch(self.plan.blobs, context.holders(lambda node: node.slots), "data")
             await context.on_disk(store.checkpoints)
             self._roster = self._roster or Roster(context, self._crew, store, self.plan, self._prepare_again)
         self._prepared = True
         context.changed.set()
+
+    async def _fetch_data(self, fetch: DatasetFetch) -> None:
+        await fetch.whole()
+        self._arriving = None
+        self._context.peer.update(has_data=True)
+        self._context.changed.set()
+
+    def _await_niches(self, fetch: DatasetFetch, duties: Duties) -> None:
+        """While the data arrives, a cell is held until its own niche is here."""
+        assert self.plan
+        self._chores.start("data", partial(self._fetch_data, fetch))
+        for cell in {*duties.train, *duties.restore}:
+            if (niche := self.plan.niche(cell)) not in fetch.niches:
+                self._chores.start(niche, partial(fetch.niche, niche))
+                duties.train.discard(cell)
+                duties.restore.pop(cell, None)
+                duties.waiting = "fetching the data"
 
     async def _document(self, blob: str, name: str) -> bytes:
         context = self._context

@@ -6,7 +6,6 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 from urllib.parse import quote
 
 import aiohttp
@@ -102,7 +101,14 @@ class Links:
 
     @asynccontextmanager
     async def request(
-        self, node: Record, path: str, method: str = "GET", *, seconds: float, headers: Mapping[str, str] = {}
+        self,
+        node: Record,
+        path: str,
+        method: str = "GET",
+        *,
+        seconds: float,
+        headers: Mapping[str, str] = {},
+        body: bytes | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if node.id not in self._routes:
             await self.call(node)
@@ -111,24 +117,30 @@ class Links:
         try:
             async with (
                 asyncio.timeout(seconds),
-                self._open(self._routes[node.id], node.id, method, path, headers) as answer,
+                self._open(self._routes[node.id], node.id, method, path, headers, body) as answer,
             ):
                 yield answer
         except (TimeoutError, gossip.ProtocolError) as error:
             raise LinkError(f"{node.name} did not answer properly in time") from error
 
     async def _exchange(self, address: Address, expected: str | None, message: gossip.Gossip) -> gossip.Gossip:
-        async with self._open(address, expected, "POST", "/gossip", {}, data=gossip.encode(message)) as response:
+        async with self._open(address, expected, "POST", "/gossip", {}, gossip.encode(message)) as response:
             return gossip.decode(await _bounded(response, gossip.MAX_BYTES))
 
     @asynccontextmanager
     async def _open(
-        self, address: Address, expected: str | None, method: str, path: str, headers: Mapping[str, str], **body: Any
+        self,
+        address: Address,
+        expected: str | None,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = {**headers, TO_HEADER: expected or ""}
         try:
             async with self._session.request(
-                method, f"https://{address}{path}", headers=headers, allow_redirects=False, **body
+                method, f"https://{address}{path}", headers=headers, allow_redirects=False, data=body
             ) as response:
                 if response.status == 409:
                     raise gossip.ProtocolError(repr((await response.content.read(400)).decode(errors="replace")))

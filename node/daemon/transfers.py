@@ -1,9 +1,6 @@
 """Fetches blobs from peers: each once however many want it, verified, and off the event loop's back."""
 
 import asyncio
-import hashlib
-import os
-import random
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,18 +11,17 @@ import aiohttp
 from lipnode.node.daemon.links import LinkError, Links, MissingError
 from lipnode.node.errors import DamagedError
 from lipnode.node.store.blobs import MAX_BLOB_BYTES, Blobs, Draft
-from lipnode.node.store.formats import PIECE_BYTES, Packed
 from lipnode.protocol.records import Record
 
 _WRITE_BYTES = 2**21
-_PARALLEL = 4
+PARALLEL = 4
 # A transfer fails if it is silent for 20 s, or slower than this overall.
 _SLOWEST_BYTES_PER_SECOND = 50_000
 
 
 async def receive(stream: aiohttp.StreamReader, write: Callable[[bytes], object], size: int) -> None:
     """Hash and write on another thread, while the next bytes arrive."""
-    async with asyncio.timeout(_deadline(size)):
+    async with asyncio.timeout(deadline(size)):
         async for chunk in _gathered(stream):
             writing = asyncio.ensure_future(asyncio.to_thread(write, chunk))
             try:
@@ -75,7 +71,7 @@ class Transfers:
 
     async def fetch(self, blobs: Iterable[str], holders: Sequence[Record], purpose: str) -> None:
         """Have each blob on disk, from the first of the holders that can give it."""
-        wanted, turns = list(blobs), asyncio.Semaphore(_PARALLEL)
+        wanted, turns = list(blobs), asyncio.Semaphore(PARALLEL)
 
         async def fetch_one(blob: str) -> None:
             async with turns:
@@ -83,9 +79,6 @@ class Transfers:
 
         with self.pinning(wanted):
             await settle_all(map(fetch_one, wanted))
-
-    async def fetch_dataset(self, data: Packed, holders: Callable[[], Sequence[Record]]) -> None:
-        await self._once(data.blob, partial(self._in_pieces, data, holders))
 
     async def _once(self, blob: str, download: Callable[[], Coroutine[None, None, None]]) -> None:
         if blob in self._blobs:
@@ -108,7 +101,7 @@ class Transfers:
 
     async def _download(self, blob: str, holder: Record, purpose: str) -> None:
         with Draft(self._blobs) as draft:
-            async with self._links.request(holder, f"/blobs/{blob}", seconds=_deadline(MAX_BLOB_BYTES)) as response:
+            async with self._links.request(holder, f"/blobs/{blob}", seconds=deadline(MAX_BLOB_BYTES)) as response:
                 size = response.content_length
                 if size is None or size > MAX_BLOB_BYTES:
                     raise MissingError(f"{holder.name} offers a file of unstated size, or over {MAX_BLOB_BYTES} bytes")
@@ -117,65 +110,14 @@ class Transfers:
             try:
                 await asyncio.to_thread(draft.commit, blob, durable=purpose != "neighbours")
             except DamagedError:
-                await self._report_damage(blob, holder)
+                await self.report_damage(blob, holder)
 
-    async def _report_damage(self, blob: str, holder: Record) -> None:
+    async def report_damage(self, blob: str, holder: Record) -> None:
         self._links.complain(f"{holder.name} sent a damaged copy of {blob[:12]}")
         with suppress(LinkError):
             await self._links.read(holder, f"/blobs/{blob}/verify", "POST")
         raise MissingError(f"{holder.name}'s copy is damaged")
 
-    async def _in_pieces(self, data: Packed, holders: Callable[[], Sequence[Record]]) -> None:
-        """Pieces come from every holder, the faster giving more. Those that arrived survive a restart."""
-        path = self._blobs.path(f".{data.blob}.pieces")
-        path.touch()
-        with path.open("r+b", buffering=0) as file:
-            missing = await asyncio.to_thread(_missing_pieces, file.fileno(), data)
 
-            async def drain(holder: Record) -> None:
-                while missing:
-                    piece = missing.pop()
-                    try:
-                        await self._piece(file.fileno(), data, piece, holder)
-                    except LinkError:
-                        return missing.append(piece)
-
-            while missing:
-                before, sources = len(missing), holders()
-                await settle_all(map(drain, random.sample(sources, min(len(sources), _PARALLEL))))
-                if len(missing) == before:
-                    raise LinkError("no reachable node has the data")
-            await asyncio.to_thread(os.fsync, file.fileno())
-        path.replace(self._blobs.path(data.blob))
-
-    async def _piece(self, descriptor: int, data: Packed, piece: int, holder: Record) -> None:
-        position, digest = piece * PIECE_BYTES, hashlib.sha256()
-        size = min(PIECE_BYTES, data.size - position)
-
-        def write(chunk: bytes) -> None:
-            nonlocal position
-            digest.update(chunk)
-            rest = memoryview(chunk)
-            while rest:
-                written = os.pwrite(descriptor, rest, position)
-                position, rest = position + written, rest[written:]
-
-        headers = {"Range": f"bytes={position}-{position + size - 1}"}
-        async with self._links.request(
-            holder, f"/blobs/{data.blob}", seconds=_deadline(size), headers=headers
-        ) as response:
-            if response.content_length == size:
-                await receive(response.content, write, size)
-        self.bytes_fetched["data"] += size
-        if digest.hexdigest() != data.pieces[piece]:
-            await self._report_damage(data.blob, holder)
-
-
-def _missing_pieces(descriptor: int, data: Packed) -> list[int]:
-    """Last first, as they are popped."""
-    found = (hashlib.sha256(os.pread(descriptor, PIECE_BYTES, n * PIECE_BYTES)) for n in range(len(data.pieces)))
-    return [piece for piece, digest in enumerate(found) if digest.hexdigest() != data.pieces[piece]][::-1]
-
-
-def _deadline(size: int) -> float:
+def deadline(size: int) -> float:
     return 30 + size / _SLOWEST_BYTES_PER_SECOND

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
 from lipnode.node.config.space import Space
 from lipnode.node.data.packing import METADATA_KEY, PackedHeader
+from lipnode.node.store.blobs import Blobs
+from lipnode.node.store.formats import Packed
 
 
 class Scaling:
@@ -48,12 +51,24 @@ class Dataset:
         labels = tensors["labels"].clone().view(torch.int32)[:, 0].long() if "labels" in tensors else None
         return cls(space, tensors["samples"], labels, Scaling(space, torch.device("cpu")))
 
+    @classmethod
+    def mapped(cls, data: Packed, blobs: Blobs) -> Self:
+        """Without labels, and whether or not all of the file has arrived: the mapping shows rows as they do."""
+        try:
+            file = blobs.unfinished(data.blob).open("r+b") if data.blob not in blobs else None
+        except FileNotFoundError:  # It has just been completed.
+            file = None
+        with file or blobs.path(data.blob).open("rb") as opened:
+            dtype, shape = np.uint8 if data.space.is_image else np.float32, (data.count, *data.space.shape)
+            samples = np.memmap(opened, dtype, "r+" if file else "c", data.start, shape)
+        return cls(data.space, torch.from_numpy(samples), None, Scaling(data.space, torch.device("cpu")))
+
     def __len__(self) -> int:
         return len(self.samples)
 
-    def serving(self, device: torch.device) -> Self:
+    def serving(self, device: torch.device, resident: bool = True) -> Self:
         """Deliver batches on `device`, and keep the samples there if they leave it most of its memory."""
-        fits = device.type == "cuda" and self.samples.nbytes < torch.cuda.mem_get_info(device)[0] / 3
+        fits = resident and device.type == "cuda" and self.samples.nbytes < torch.cuda.mem_get_info(device)[0] / 3
         samples = self.samples.to(device) if fits else self.samples
         return replace(self, samples=samples, scaling=Scaling(self.space, device))
 

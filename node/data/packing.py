@@ -112,7 +112,7 @@ def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks
     }
     known = [classes for classes in labels if classes is not None]
     kinds, dense = np.unique(np.concatenate(known) if len(known) == len(labels) else [], return_inverse=True)
-    if labelled := len(kinds) > 1:
+    if len(kinds) > 1:
         # As bytes, since the samples before them may end at any alignment.
         header["labels"] = {"dtype": "U8", "shape": [count, 4], "data_offsets": [end, end + 4 * count]}
         file.write(dense.astype("<i4").data)
@@ -124,7 +124,7 @@ def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks
     while piece := file.read(PIECE_BYTES):
         whole.update(piece)
         pieces.append(hashlib.sha256(piece).hexdigest())
-    return Packed(blob=whole.hexdigest(), size=size, pieces=tuple(pieces), space=space, count=count, labelled=labelled)
+    return Packed(blob=whole.hexdigest(), size=size, pieces=tuple(pieces), space=space, count=count, start=room)
 
 
 def _colour_in_place(file: BinaryIO, start: int) -> None:

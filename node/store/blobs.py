@@ -28,6 +28,10 @@ class Blobs:
     def path(self, blob: str) -> Path:
         return self.folder / blob
 
+    def unfinished(self, blob: str) -> Path:
+        """Where a dataset lies while it arrives."""
+        return self.folder / f".{blob}.pieces"
+
     def __contains__(self, blob: str) -> bool:
         return self.path(blob).exists()
 
@@ -55,7 +59,7 @@ class Blobs:
         for path in self.folder.iterdir():
             grace = _ABANDONED_SECONDS if path.name.startswith(".") else grace_seconds
             with suppress(FileNotFoundError):
-                if path.name not in keep and abs(now - path.stat().st_mtime) > grace:
+                if path.name.strip(".").removesuffix(".pieces") not in keep and abs(now - path.stat().st_mtime) > grace:
                     path.unlink()
 
 

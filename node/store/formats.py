@@ -24,12 +24,18 @@ class Packed(Section):
     pieces: tuple[Hash, ...]
     space: Space
     count: Natural
-    labelled: bool
+    # Where in the file the samples begin.
+    start: Natural
+
+    @property
+    def width(self) -> int:
+        """The bytes of one sample."""
+        return self.space.size * (1 if self.space.is_image else 4)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        if len(self.pieces) != -(-self.size // PIECE_BYTES):
-            raise ValueError("the pieces do not add up to the size")
+        if len(self.pieces) != -(-self.size // PIECE_BYTES) or self.start + self.count * self.width > self.size:
+            raise ValueError("the pieces or the samples do not fit the size")
         return self
 
 
@@ -58,6 +64,15 @@ class Request(_Described):
         return self.model_dump_json(exclude={"config": {"generations", "time_limit", "min_nodes"}}).encode()
 
 
+class Niche(Section):
+    # Its part of the data, not counting what it shares with others.
+    size: FiniteFloat
+    # The blob of its row numbers, or none for all rows.
+    rows: Hash | None = None
+    # The hash of each portion of its samples, if the dataset is large enough to be worth fetching by niche.
+    portions: tuple[Hash, ...] = ()
+
+
 class Plan(_Described):
     """A run's resolution: the request with nothing left automatic."""
 
@@ -66,14 +81,12 @@ class Plan(_Described):
     grid: GridSize
     scorer: Hash
     scorer_name: Label
-    # The blob of each niche's rows (none if there is one niche), each cell's niche, and each niche's part of the data.
-    niche_rows: Hash | None
+    niches: tuple[Niche, ...]
     cell_niches: tuple[Natural, ...]
-    niche_sizes: tuple[FiniteFloat, ...]
 
     @model_validator(mode="after")
     def _every_cell_has_a_niche(self) -> Self:
-        if len(self.cell_niches) != self.grid.size or set(self.cell_niches) != set(range(len(self.niche_sizes))):
+        if len(self.cell_niches) != self.grid.size or set(self.cell_niches) != set(range(len(self.niches))):
             raise ValueError("every cell has a niche, and every niche a cell")
         return self
 
@@ -83,7 +96,10 @@ class Plan(_Described):
 
     @property
     def blobs(self) -> tuple[str, ...]:
-        return (self.scorer, self.niche_rows) if self.niche_rows else (self.scorer,)
+        return (self.scorer, *(niche.rows for niche in self.niches if niche.rows))
+
+    def niche(self, cell: int) -> Niche:
+        return self.niches[self.cell_niches[cell]]
 
     def neighbours(self, cell: int) -> tuple[int, ...]:
         return self.grid.neighbours(cell, self.config.neighbourhood, self.config.radius)
@@ -91,6 +107,7 @@ class Plan(_Described):
 
 class Snapshot(Section):
     generation: Natural
+    score: FiniteFloat
     # A mixture file of one member.
     generator: Hash
     profile: Hash
@@ -101,7 +118,6 @@ class CellFiles(Section):
 
     cell: Cell
     generation: Natural
-    score: FiniteFloat | None
     state: Hash
     preview: Hash
     # Oldest first. The last is this generation's.

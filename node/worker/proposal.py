@@ -31,14 +31,12 @@ def solve(habitat: Habitat, blobs: Blobs, cells: Sequence[CellFiles]) -> dict[st
 
 def _fitted(habitat: Habitat, cells: Sequence[CellFiles], pool: Profile) -> Array:
     plan = habitat.plan
-    owners = np.array([files.cell for files in cells for _ in files.snapshots])
-    niches, sizes = np.array(plan.cell_niches)[owners], np.array(plan.niche_sizes)
+    niches = np.array([plan.cell_niches[files.cell] for files in cells for _ in files.snapshots])
+    scores = np.array([snapshot.score for files in cells for snapshot in files.snapshots])
+    sizes, floors = np.array([niche.size for niche in plan.niches]), np.zeros(len(niches))
     start = sizes[niches] / np.bincount(niches)[niches]
-    floors = np.zeros(len(owners))
     for niche in np.unique(niches) if len(sizes) > 1 else ():
-        members = np.flatnonzero(niches == niche).tolist()
-        reference = habitat.reference(owners[members[0]])
-        floors[min(members, key=lambda index: reference.fid(pool.pick(index)))] = _NICHE_FLOOR * sizes[niche]
+        floors[np.where(niches == niche, scores, np.inf).argmin()] = _NICHE_FLOOR * sizes[niche]
     return mixing.fit(pool, habitat.scorer.reference, start / start.sum(), floors, habitat.config.mixture.balance)
 
 
@@ -62,7 +60,7 @@ def assemble(habitat: Habitat, blobs: Blobs, task: Assemble, run_id: str) -> Res
         dataset=plan.config.dataset,
         run=run_id,
         missing_cells=sorted(set(range(plan.grid.size)) - present),
-        missing_data=sum(size for niche, size in enumerate(plan.niche_sizes) if niche not in covered),
+        missing_data=sum(niche.size for number, niche in enumerate(plan.niches) if number not in covered),
     ).to(habitat.device)
     count = 10 * plan.config.score_samples
     profile = scorer.profile(mixture.network_batches(count, plan.config.seed))

@@ -1,21 +1,22 @@
 """Turns a request into a plan: makes the scorer, picks the networks, sizes the grid and cuts the niches."""
 
+import hashlib
 import math
 
 import torch
 
-from lipnode.node.cell.habitat import NicheMeta
 from lipnode.node.config import plugins
 from lipnode.node.config.schema import RunConfig
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.errors import InputError
-from lipnode.node.gan import networks, statedict
+from lipnode.node.gan import networks
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.orders import Resolve
 from lipnode.node.scoring.making import scorer_for
-from lipnode.node.scoring.niches import Niches, automatic_count, find_niches
+from lipnode.node.scoring.niches import automatic_count, find_niches
+from lipnode.node.store import rows
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import Packed, Plan, Request
+from lipnode.node.store.formats import Niche, Packed, Plan, Request
 from lipnode.protocol.grid import Grid
 from lipnode.protocol.runs import Resolution
 
@@ -46,6 +47,14 @@ def _with_recipe(config: RunConfig, data: Packed, on_gpu: bool) -> RunConfig:
     return config
 
 
+def _stored(members: torch.Tensor, size: float, data: Packed, blobs: Blobs) -> Niche:
+    numbers, digests = members.numpy().astype("<u4").tobytes(), []
+    with blobs.path(data.blob).open("rb") as file:
+        for portion in rows.portions(numbers, data.width) if len(data.pieces) > 2 else ():
+            digests.append(hashlib.sha256(rows.gather(file.fileno(), portion, data.start, data.width)).hexdigest())
+    return Niche(size=size, rows=blobs.put([numbers]), portions=tuple(digests))
+
+
 def resolve(task: Resolve, blobs: Blobs) -> Resolution:
     request, device = Request.parse(blobs.read(task.request)), torch.device(task.device)
     plugins.check(request.config, request.code)
@@ -58,11 +67,13 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
         raise InputError(f"niches: {count} is too many for {grid.size} cells and {data.count} samples")
     dataset = Dataset.open(blobs.path(data.blob))
     scorer = scorer_for(dataset, data.blob, config.scorer, task.cache, device)
-    niches, rows = Niches([], [1.0], [0] * grid.size), None
+    niches, cell_niches = [Niche(size=1)], [0] * grid.size
     if (count := min(count, grid.size)) > 1:
-        niches = find_niches(dataset, scorer, grid, count, config.seed)
-        named = {str(niche): members.int() for niche, members in enumerate(niches.rows)}
-        rows = blobs.put(statedict.encode(NicheMeta(scorer=scorer.name), named))
+        found = find_niches(dataset, scorer, grid, count, config.seed)
+        niches, cell_niches = (
+            [_stored(*each, data, blobs) for each in zip(found.rows, found.sizes, strict=True)],
+            found.of_cells,
+        )
     plan = Plan(
         config=config.model_copy(update={"grid": grid, "niches": count, "scorer": scorer.spec.kind}),
         data=data,
@@ -71,8 +82,7 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
         grid=grid,
         scorer=blobs.put(scorer.encode()),
         scorer_name=scorer.name,
-        niche_rows=rows,
-        cell_niches=tuple(niches.of_cells),
-        niche_sizes=tuple(niches.sizes),
+        niches=tuple(niches),
+        cell_niches=tuple(cell_niches),
     )
     return Resolution(blob=blobs.put([plan.encode()]), rows=grid.rows, columns=grid.columns)

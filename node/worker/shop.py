@@ -104,7 +104,7 @@ class Shop:
 
     def _train(self, ready: list[tuple[Tenant, list[Centre]]], orders: Orders) -> None:
         tenants, self.stack_size = [tenant for tenant, _ in ready], len(ready)
-        if self._coevolution is None or self._coevolution.size != len(ready):
+        if self.habitat.settle_data() or self._coevolution is None or self._coevolution.size != len(ready):
             self._coevolution = None  # Frees the old stack's memory before the new one takes its own.
             self._coevolution = Coevolution(self.habitat, len(ready))
 

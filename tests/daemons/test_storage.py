@@ -11,6 +11,7 @@ from lipnode.node import trust
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.space import Space
 from lipnode.node.daemon.context import Context
+from lipnode.node.daemon.dataset import DatasetFetch
 from lipnode.node.daemon.links import LinkError
 from lipnode.node.options import Address, NodeOptions
 from lipnode.node.store import log
@@ -27,7 +28,7 @@ def described(content):
         for start in range(0, len(content), PIECE_BYTES)
     ]
     blob = hashlib.sha256(content).hexdigest()
-    return Packed(blob=blob, size=len(content), pieces=pieces, space=Space(shape=(1,)), count=2, labelled=False)
+    return Packed(blob=blob, size=len(content), pieces=pieces, space=Space(shape=(1,)), count=2, start=0)
 
 
 def test_fetches_are_shared_verified_and_resumed(lab):
@@ -49,18 +50,18 @@ def test_fetches_are_shared_verified_and_resumed(lab):
                 await context.transfers.fetch([small], [damaged], "wrong")
             assert (small in context.blobs, small in stores[1]) == (False, False)
             await asyncio.gather(*(context.transfers.fetch([small], [damaged, sound], "small") for _ in range(3)))
-            context.blobs.path(f".{data.blob}.pieces").write_bytes(content[: PIECE_BYTES + 9])
-            with pytest.raises(LinkError):
-                await context.transfers.fetch_dataset(data, lambda: [damaged])
-            del context.transfers.bytes_fetched["data"]
-            await context.transfers.fetch_dataset(data, lambda: [sound, damaged])
+            context.blobs.unfinished(data.blob).write_bytes(content[: PIECE_BYTES + 9])
+            await DatasetFetch(context, data).whole()
+            assert data.blob not in stores[1]
             assert context.blobs.read(data.blob) == content
             return context.transfers.bytes_fetched
         finally:
             await context.close()
 
     fetched = asyncio.run(fetch())
-    assert (fetched["small"], fetched["data"]) == (7, PIECE_BYTES + 5)
+    assert fetched["small"] == 7
+    # The two pieces that were missing, and one of them twice because it first came damaged.
+    assert fetched["data"] in (PIECE_BYTES + 10, 2 * PIECE_BYTES + 5)
 
 
 def test_collection_spares_results_and_open_runs_data_whatever_the_cap(tmp_path):

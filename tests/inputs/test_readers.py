@@ -11,15 +11,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lipnode.node.cell.habitat import NicheMeta
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.gan import statedict
 from lipnode.node.mixture import file
+from lipnode.node.scoring.scorer import ProfileMeta
 from lipnode.protocol import gossip
 from tests.mixtures.making import random_mixture
 from tests.simulation.schedules import play
 
-META = NicheMeta(scorer="any")
+META = ProfileMeta(scorer="any")
 
 
 @st.composite
@@ -41,7 +41,7 @@ def scratch(tmp_path_factory):
 @given(state=st.dictionaries(st.text(max_size=5), tensors(), max_size=4))
 def test_a_state_dict_survives_the_stream(scratch, state):
     scratch.write_bytes(b"".join(statedict.encode(META, state)))
-    meta, found = statedict.decode(scratch, NicheMeta)
+    meta, found = statedict.decode(scratch, ProfileMeta)
     assert (meta, list(found)) == (META, list(state))
     torch.testing.assert_close(found, state, rtol=0, atol=0)
 
@@ -51,13 +51,13 @@ def test_a_large_tensor_travels_in_small_bins(scratch):
     chunks = list(statedict.encode(META, state))
     assert max(map(len, chunks)) <= 2**20 + 5
     scratch.write_bytes(b"".join(chunks))
-    assert torch.equal(statedict.decode(scratch, NicheMeta)[1]["big"], state["big"])
+    assert torch.equal(statedict.decode(scratch, ProfileMeta)[1]["big"], state["big"])
 
 
 def test_a_false_size_allocates_nothing(scratch):
     scratch.write_bytes(msgpack.packb({"version": 1, "meta": {}, "tensors": [["w", "float32", [2**30, 2**30]]]}))
     with pytest.raises(DamagedError, match="declares more"):
-        statedict.decode(scratch, NicheMeta)
+        statedict.decode(scratch, ProfileMeta)
 
 
 def mutations(original, count, reach=None):
@@ -96,7 +96,7 @@ def test_the_blob_reader_raises_only_its_own_error(scratch):
 
     def read(data):
         scratch.write_bytes(data)
-        statedict.decode(scratch, NicheMeta)
+        statedict.decode(scratch, ProfileMeta)
 
     assert refusals(read, DamagedError, mutations(original, 4000)) > 2000
 
