@@ -66,15 +66,18 @@ class Follower:
 
 def follow_own(client: Client, proposal: "Proposal", out: Path | None) -> None:
     expected = proposal.submit(dry=True)
-    folder = RunFolder.claim(out, expected.name, expected.id, expected.request, proposal.again)
+    folder = RunFolder.claim(out, expected.name, expected.id, expected.request)
     run = proposal.submit()
     if run.id != expected.id:
-        folder = RunFolder.claim(out, run.name, run.id, run.request, again=True)
+        folder = RunFolder.claim(out, run.name, run.id, run.request)
     if run.done:
         logger.info("this run has finished already; pass --again to train anew, or a higher limit to extend it")
     else:
         logger.info("%s %s (%s) in %s", "resuming" if run.started else "starting", run.name, run.id, folder.path)
-    last = _follow(client, run.id, Follower(client, folder), is_own=True)
+    try:
+        last = _follow(client, run.id, Follower(client, folder), is_own=True)
+    finally:
+        folder.release_if_unused()
     if last["state"] == "cancelled":
         raise NodeError(f"{run.name} was cancelled")
     if last["failure"]:

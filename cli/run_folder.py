@@ -2,6 +2,7 @@
 
 import io
 import platform
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -34,8 +35,8 @@ class RunFolder:
             self._write_description({})
 
     @classmethod
-    def claim(cls, out: Path | None, name: str, run_id: str, request: str, again: bool = False) -> Self:
-        """Never takes another run's files. By default the new run goes beside them, and `--again` sets them aside."""
+    def claim(cls, out: Path | None, name: str, run_id: str, request: str) -> Self:
+        """Never takes another run's files. By default the run goes beside them; another attempt's are set aside."""
         path = out or Path("runs", name)
         if path.exists() and not path.is_dir():
             raise InputError(f"--out {path} is a file; name a folder")
@@ -43,14 +44,22 @@ class RunFolder:
         if owner is not None and owner.get("run") != run_id:
             if out is None:
                 return cls.claim(path.with_name(f"{name}-{run_id}"), name, run_id, request)
-            if not (again and owner.get("request") == request):
+            if owner.get("request") != request:
                 raise InputError(
                     f"{path} holds the files of another run, whose settings or data differ; choose another --out"
                 )
             (earlier := path / f"earlier-{Path(str(owner['run'])).name}").mkdir(exist_ok=True)
-            for entry in (path / name for name in _ENTRIES if (path / name).exists()):
-                entry.replace(earlier / entry.name)
+            for entry in _ENTRIES:
+                with suppress(FileNotFoundError):
+                    (path / entry).replace(earlier / entry)
         return cls(path, run_id, request)
+
+    def release_if_unused(self) -> None:
+        """A run that left nothing must not keep a corrected command from using the folder."""
+        with suppress(OSError):
+            if [entry.name for entry in self.path.iterdir()] == [DESCRIPTION]:
+                (self.path / DESCRIPTION).unlink()
+                self.path.rmdir()
 
     def describe(self, plan: Plan, limits: Limits, hardware: dict[str, str]) -> None:
         config = plan.config.model_copy(update={"generations": limits.generations, "time_limit": limits.seconds})
@@ -63,7 +72,7 @@ class RunFolder:
             "versions": {"lipnode": __version__, "torch": version("torch"), "python": platform.python_version()},
             "hardware": self._described.get("hardware", {}) | hardware,
         }
-        if description != self._described:
+        if description != self._described or not (self.path / DESCRIPTION).exists():
             self._write_description(description)
 
     def append(self, text: bytes) -> None:

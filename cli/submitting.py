@@ -46,7 +46,6 @@ def _lineage(client: Client, ancestor: str) -> _Lineage:
 class Proposal:
     def __init__(self, client: Client, config: RunConfig, data: Path | None, ancestor: str | None, again: bool) -> None:
         self._client = client
-        self.again = again
         lineage = _lineage(client, ancestor) if ancestor else None
         if lineage:
             keeps_size = config.image_size == "auto" and lineage.space.shape[0] in IMAGE_SIZES

@@ -148,7 +148,9 @@ def test_a_time_limit_counts_only_training(lab):
     ],
 )
 def test_what_only_a_worker_can_refuse_is_still_exit_2(lab, arguments, complaint):
-    assert complaint in lab.loner().run("start", *tiny(), *arguments, code=2).stderr
+    node = lab.loner()
+    assert complaint in node.run("start", *tiny(), *arguments, code=2).stderr
+    assert not (node.home / "runs/ring8").exists()
 
 
 @pytest.mark.hosts

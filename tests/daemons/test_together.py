@@ -2,7 +2,9 @@
 
 import hashlib
 import http.client
+import json
 import signal
+import socket
 import ssl
 
 import msgpack
@@ -33,28 +35,22 @@ def test_a_late_joiner_fetches_everything_takes_work_and_carries_on_when_the_sta
     wait_for(lambda: len(second.own_cells) == len(first.own_cells) == 2)
     wait_for(lambda: second.status["bytes_fetched"].get("neighbours"))
     reached = {cell["cell"]: cell["generation"] for cell in first.cells}
+    handed_over = first.own_cells
     first.process.terminate()
     assert first.process.wait(10) == 143
     wait_for(lambda: len(second.own_cells) == 4, 20)
     second.reaches(max(reached.values()) + 1)
     lab.node("visitor").run("stop", "--join", second.address)
     second.succeeds()
-    assert all(
-        entry["generation"] > reached[entry["cell"]] - 2
-        for entry in second.log
-        if entry["node"] == "second" and entry["cell"] in first_cells(first)
-    )
+    lines = [json.loads(line) for line in next(second.state.glob("runs/*/log.jsonl")).read_text().splitlines()]
+    for cell in handed_over:
+        assert min(e["generation"] for e in lines if (e["node"], e["cell"]) == ("second", cell)) > reached[cell]
 
     # The starter returns after the end, to a node that has been restarted since.
     second.start()
     first.train(*endless(), join=[second])
     assert first.mixture == second.mixture
     assert "proposing" not in first.said
-
-
-def first_cells(node):
-    """The cells that a node trained last."""
-    return {entry["cell"] for entry in node.log[-2:]}
 
 
 def test_a_seed_gives_the_same_weights_in_lockstep_on_one_daemon_and_on_two(lab):
@@ -124,3 +120,15 @@ def test_what_a_daemon_refuses(lab):
     assert ask(node, "PUT", f"/blobs/{claimed}", b"those")[0] == 400
     assert list((node.state / "blobs").iterdir()) == []
     assert len(node.status["nodes"]) == 1
+
+
+def test_ipv6_and_an_advertised_address(lab):
+    if not socket.has_dualstack_ipv6():
+        pytest.skip("no IPv6")
+    first = lab.node("first").start("--listen", "[::1]:0")
+    assert first.address.startswith("[::1]:")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    lab.node("second").start("--listen", f"127.0.0.1:{port}", "--advertise", f"localhost:{port}", join=[first])
+    wait_for(lambda: len(first.status["nodes"]) == 2)
+    assert first.status["nodes"][1]["addresses"] == [f"localhost:{port}", f"127.0.0.1:{port}"]
