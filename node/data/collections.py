@@ -109,7 +109,8 @@ def _is_clutter(part: str) -> bool:
 
 
 def _is_wanted(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in images.SUFFIXES and not any(map(_is_clutter, _tidy(name).split("/")))
+    parts = _tidy(name).split("/") if "/" in name or "\\" in name else (name,)
+    return name[name.rfind(".") :].lower() in images.SUFFIXES and not any(map(_is_clutter, parts))
 
 
 def _check_expansion(path: Path, unpacked: int) -> None:

@@ -55,7 +55,7 @@ def automatic_side(sizes: Iterable[tuple[int, int]]) -> int:
 
 def to_pixels(image: Image.Image, side: int) -> Pixels:
     """side×side×1 or side×side×3."""
-    image.draft(None, (2 * side, 2 * side))  # JPEG can skip most of the work for detail that would be thrown away.
+    image.draft(None, (side, side))  # JPEG can skip most of the work for detail that would be thrown away.
     if "exif" in image.info or "xmp" in image.info or image.format not in ("JPEG", None):
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":  # Pillow's own conversion would clip these to white.

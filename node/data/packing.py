@@ -9,6 +9,7 @@ import os
 import struct
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -32,6 +33,7 @@ METADATA_KEY = "lipnode"
 # The least recently used files go when the cache is larger than this.
 _CACHE_BYTES = 20 * 2**30
 _PAGE = 4096
+_READ_BYTES = PIECE_BYTES // 64
 
 
 class PackedHeader(Document):
@@ -68,7 +70,6 @@ def pack(settings: DataSettings, data: Path | None, advance: Advance = lambda *_
     try:
         with draft.open("w+b") as file:
             packed = _write(file, source.title, source.blocks(advance, remarks), remarks)
-            atomic.flush(file)
         path = draft.replace(folder / f"{packed.blob}.safetensors")
     finally:
         draft.unlink(missing_ok=True)
@@ -119,12 +120,19 @@ def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks
     size = file.tell()
     file.seek(0)
     file.write(struct.pack("<Q", room - 8) + json.dumps(header).encode().ljust(room - 8))
-    file.seek(0)
-    whole, pieces = hashlib.sha256(), []
-    while piece := file.read(PIECE_BYTES):
-        whole.update(piece)
-        pieces.append(hashlib.sha256(piece).hexdigest())
-    return Packed(blob=whole.hexdigest(), size=size, pieces=tuple(pieces), space=space, count=count, start=room)
+    file.flush()
+
+    def hashed(start: int, length: int) -> str:
+        digest = hashlib.sha256()
+        for offset in range(start, min(start + length, size), _READ_BYTES):
+            digest.update(os.pread(file.fileno(), _READ_BYTES, offset))
+        return digest.hexdigest()
+
+    with ThreadPoolExecutor(3) as threads:
+        synced, whole = threads.submit(os.fsync, file.fileno()), threads.submit(hashed, 0, size)
+        pieces = tuple(threads.map(lambda start: hashed(start, PIECE_BYTES), range(0, size, PIECE_BYTES)))
+        synced.result()
+    return Packed(blob=whole.result(), size=size, pieces=pieces, space=space, count=count, start=room)
 
 
 def _colour_in_place(file: BinaryIO, start: int) -> None:

@@ -1,6 +1,7 @@
 """What every kind of data looks like to the packer."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,10 +39,10 @@ class Source:
 def stamps(paths: Iterable[Path | str]) -> list[tuple[str, int, int, int]]:
     """A file's change time cannot be set back, so a replaced file never passes for the old one."""
     found = []
-    for path in map(Path, paths):
+    for path in map(os.fspath, paths):
         try:
-            status = path.stat()
-            found.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files costs more than the call
+            found.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
         except OSError:  # A broken link, which reading will name.
-            found.append((str(path), 0, 0, 0))
+            found.append((path, 0, 0, 0))
     return found
