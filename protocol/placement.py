@@ -1,5 +1,6 @@
 """Which node trains which cell: pure functions of the records, so that nodes with one view reach one answer."""
 
+import bisect
 import heapq
 import statistics
 from collections.abc import Sequence
@@ -58,7 +59,7 @@ def replicas_due(node: Record, members: Sequence[Record]) -> list[tuple[str, Cop
     able = sorted({member.id for member in members if member.slots} | {node.id})
     stored, due = dict(node.copies), []
     for member in members:
-        successor = next((other for other in able if other > member.id), able[0])
+        successor = able[bisect.bisect(able, member.id) % len(able)]
         if member.id == node.id or successor != node.id:
             continue
         claims = {claim.cell: claim for claim in member.claims}

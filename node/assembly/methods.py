@@ -2,7 +2,8 @@
 
 import math
 import random
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,9 +16,15 @@ Method = Literal["exact", "reo", "nreo", "greedy", "random-greedy", "random", "u
 DEFAULT_EVALUATIONS = 10_000
 _FRONT_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-# Threads only get in each other's way on matrices this small: a hundredfold, when other programs share the cores.
-@threadpool_limits.wrap(1, "blas")
+
+# Threads only get in each other's way on matrices this small, and badly when other programs share the cores.
+_one_thread: Callable[[Callable[P, T]], Callable[P, T]] = threadpool_limits.wrap(1, "blas")
+
+
+@_one_thread
 def solve(
     objective: Objective,
     method: Method,
@@ -65,7 +72,7 @@ class Point(NamedTuple):
     solution: Solution
 
 
-@threadpool_limits.wrap(1, "blas")
+@_one_thread
 def pareto_front(objective: Objective, parameters: list[int], most: int) -> list[Point]:
     """The mixtures that no other found beats on all three. No clock ends a search, so the front repeats."""
     fid, tvd = objective.with_terms({"fid": 1}), objective.with_terms({"tvd": 1})

@@ -39,7 +39,7 @@ class Source:
 def stamps(paths: Iterable[Path | str]) -> list[tuple[str, int, int, int]]:
     """A file's change time cannot be set back, so a replaced file never passes for the old one."""
     found = []
-    for path in map(os.fspath, paths):
+    for path in map(str, paths):
         try:
             status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files costs more than the call
             found.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
