@@ -13,12 +13,12 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks.conditional import Conditional
-from benchmarks.plain import clock
 from lipnode.cli.loading import open_judge
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import DataSettings
@@ -62,21 +62,20 @@ def trial(name, seed, arguments, evaluator, folder):
     size = arguments.samples_per_generation
     overrides = [*overrides, f"seed={seed}", f"samples_per_generation={size}", "score_samples=500"]
     overrides += [f"evolution.fitness_samples={size // 60}"] + ["grid=3x3"] * (not overrides[0].startswith("grid"))
-    bench = Bench(folder, load_config(preset, overrides), arguments.data, arguments.device)
+    stacked = arguments.device.type == "cuda" and "slow" not in name
+    bench = Bench(folder, load_config(preset, overrides), arguments.data, arguments.device, stacked)
     rival = Conditional(bench.habitat) if name == "conditional GAN" else None
     cells = 1 if rival else len(bench.cells)
-    last, seconds, points = arguments.budget // cells, 0, []
+    last, points = arguments.budget // cells, []
     for generation in range(1, last + 1):
         if "ruined" in name and generation == last // 2 + 1:
             for cell in (0, 4):
                 bench.ruin(cell)
-        started = clock(arguments.device)
         # Two cells of nine lie on a node at a quarter of the speed, and are not moved off it.
         rival.step() if rival else bench.step(list(range(7)) if "slow" in name and generation % 4 != 1 else None)
-        seconds += clock(arguments.device) - started
         if generation in (arguments.budget // 9, last // 2, last):
             figures = evaluator.figures(rival or bench.mixture(), 10_000, seed)
-            points.append({"generation": generation, "cells": cells, "seconds": seconds, **figures._asdict()})
+            points.append({"generation": generation, "cells": cells, **figures._asdict()})
     return points
 
 
@@ -85,45 +84,30 @@ def spread(values):
 
 
 def report(out, budget):
+    """Every method's cell-generation costs about the same, so the second chart compares them at equal CPU."""
     results = defaultdict(list)
     for path in sorted(out.glob("*.json")):
         if text := path.read_text():
             results[path.stem.rpartition("-")[0]].append(json.loads(text))
-    header = f"Method | Seeds | FID at generation {budget // 9} | FID at the end | TVD | Precision | Recall | Seconds"
-    print(f"| {header} |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print(f"| Method | Seeds | FID at generation {budget // 9} | FID at the end | TVD | Precision | Recall |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     figure = Figure((12, 4.8), layout="constrained")
-    by_generation, by_seconds = figure.subplots(1, 2, sharey=True)
+    charts = figure.subplots(1, 2, sharey=True)
     for number, name in enumerate(name for name in METHODS if name in results):
-        runs = results[name]
-        early = [next(p["fid"] for p in run if p["generation"] == budget // 9) for run in runs]
-        rest = [
-            f"{statistics.median(run[-1][key] for run in runs):.3g}"
-            for key in ("tvd", "precision", "recall", "seconds")
-        ]
-        print(
-            f"| {' | '.join([name, str(len(runs)), spread(early), spread([run[-1]['fid'] for run in runs]), *rest])} |"
-        )
-        for axes, key in (by_generation, "generation"), (by_seconds, "seconds"):
-            x, y = (
-                [statistics.median(p[k] for p in points) for points in zip(*runs, strict=True)] for k in (key, "fid")
-            )
-            axes.loglog(
-                x,
-                y,
-                "o--" if name.startswith("paper") else "o-",
-                color=f"C{number}",
-                label=name if key == "seconds" else None,
-            )
-            axes.fill_between(
-                x,
-                *([pick(p["fid"] for p in points) for points in zip(*runs, strict=True)] for pick in (min, max)),
-                color=f"C{number}",
-                alpha=0.12,
-            )
-    by_generation.set(xlabel="generations of each cell", ylabel="FID (median and range)")
-    by_seconds.set(xlabel="seconds of the device, over all cells")
-    figure.legend(loc="outside right center")
+        runs, colour = results[name], f"C{number}"
+        early = spread([next(p["fid"] for p in run if p["generation"] == budget // 9) for run in runs])
+        rest = [f"{statistics.median(run[-1][key] for run in runs):.2g}" for key in ("tvd", "precision", "recall")]
+        print(f"| {' | '.join([name, str(len(runs)), early, spread([run[-1]['fid'] for run in runs]), *rest])} |")
+        low, middle, high = np.quantile([[point["fid"] for point in run] for run in runs], [0, 0.5, 1], 0)
+        for axes, scale in zip(charts, (1, runs[0][0]["cells"]), strict=True):
+            x = [scale * point["generation"] for point in runs[0]]
+            axes.loglog(x, middle, "o--" if name.startswith("paper") else "o-", color=colour, label=name)
+            axes.fill_between(x, low, high, color=colour, alpha=0.12)
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:.0f}")
+    charts[0].set(xlabel="generations of each cell", ylabel="FID (median and range)")
+    charts[1].set(xlabel="generations of all cells together")
+    figure.legend(*charts[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(out / "curves.png", dpi=80)
 
 

@@ -41,6 +41,8 @@ def train(lab, arguments, preset, data=None, daemons=1, **defaults):
     overrides = (
         defaults | dict(text.split("=", 1) for text in arguments.set) | ({"min_nodes": 2} if daemons == 2 else {})
     )
+    if "generations" in overrides:
+        overrides.pop("time_limit", None)
     words, started = (
         [preset, *settings(overrides), *["--data", data and data.absolute()] * bool(data)],
         time.monotonic(),

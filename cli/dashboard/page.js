@@ -22,7 +22,8 @@ function svg(tag, attributes = {}, ...children) {
 }
 
 const brief = (value) => (value == null ? "" : value !== 0 && Math.abs(value) < 0.01 ? value.toExponential(1) : String(+value.toPrecision(3)));
-const category = (index) => `hsl(${(210 + index * 137.5) % 360} 55% 66%)`;
+// No category is red, which means dead.
+const category = (index) => `hsl(${35 + ((175 + index * 168.7) % 273)} 55% 66%)`;
 const nodeColour = (name) => category([...new Set(run.nodes.map((node) => node.name))].sort().indexOf(name));
 const pointAt = (cell, frame) => run.series[cell]?.slice(0, frame + 1).findLast(Boolean);
 
@@ -72,7 +73,7 @@ function drawTorus(frame) {
   });
   byId("torus").setAttribute("viewBox", `0 0 ${columns * SIDE} ${rows * SIDE}`);
   byId("torus").replaceChildren(...cells);
-  byId("legend").textContent = run.scorer
+  byId("legend").textContent = run.frames.length
     ? `FID on ${run.scorer}, from ${brief(scores[0])} (blue) to ${brief(scores[1])} (red). An arrow marks a generator taken from a neighbour.`
     : "";
 }
