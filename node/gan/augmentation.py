@@ -30,5 +30,5 @@ def augment(images: Tensor) -> Tensor:
     rows, columns = torch.arange(height, device=x.device)[:, None], torch.arange(width, device=x.device)
     inside = (rows + down >= 0) & (rows + down < height) & ((columns + right >= 0) & (columns + right < width))
     cut = ((rows - top * height).abs() < height / 4) & ((columns - left * width).abs() < width / 4)
-    x = x * (inside & ~cut).to(x.dtype)[..., None]
-    return x.view(*images.shape[:2], *x.shape[1:]).movedim(-1, 2)
+    kept: Tensor = x * (inside & ~cut).to(x.dtype)[..., None]
+    return kept.view(*images.shape[:2], *x.shape[1:]).movedim(-1, 2)
