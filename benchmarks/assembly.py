@@ -22,20 +22,12 @@ from tests.lab import Lab, settings
 
 POOL = 220
 RANDOM = ("reo", "nreo", "random", "random-greedy", "es")
-# Separate GANs without niches, of unlike widths, latents and losses. Every early generation is kept as a snapshot.
+# Separate GANs on all the data, of unlike widths, latents and losses. Every early generation is kept as a snapshot.
 FAMILIES = [
     {"network.width": 128, "training.loss": "non-saturating", "training.learning_rate": 2e-3},
     {"network.width": 128, "training.loss": "hinge", "network.latent": 16},
     {"network.width": 96, "training.loss": "least-squares", "network.latent": 64},
     {"network.width": 160, "training.loss": "heuristic", "network.latent": 24},
-    # GANs on all the data share one bias among the classes. A small random part of it gives each a bias of its own.
-    {
-        "network.width": 128,
-        "training.learning_rate": 2e-3,
-        "data_fraction": 0.02,
-        "grid": "2x5",
-        "mixture.snapshots": 11,
-    },
 ]
 SEPARATE = {
     "grid": "1x3",

@@ -121,7 +121,7 @@ class Archive:
         """With profiles of enough samples to fit a mixture to."""
         habitat = self._habitat
         candidates = habitat.plan.grid.size * len(files.snapshots)
-        count = min(max(_FITTED_SAMPLES // candidates, habitat.config.score_samples), 10 * habitat.config.score_samples)
+        count = min(max(_FITTED_SAMPLES // candidates, habitat.config.score_samples), 4 * habitat.config.score_samples)
         snapshots = []
         for snapshot in files.snapshots:
             if self._profile(snapshot).samples < count:
