@@ -4,7 +4,7 @@ import asyncio
 import io
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -27,6 +27,7 @@ from lipnode.protocol.runs import Run, admit
 _BLOB = "/blobs/{blob:[0-9a-f]{64}}"
 _RUN = "/runs/{run:[0-9a-f]{12}}"
 _BODY_SECONDS = 20
+_HOLD_SECONDS = 3600
 _LOG_PART_BYTES = 2**23
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -104,6 +105,7 @@ class Api:
         with Draft(self._context.blobs) as draft:
             await receive(request.content, draft.write, request.content_length)
             await asyncio.to_thread(draft.commit, request.match_info["blob"])
+        self._hold(request.match_info["blob"])
         return web.Response()
 
     async def _rows(self, request: web.Request) -> web.Response:
@@ -121,7 +123,14 @@ class Api:
 
     async def _verify_blob(self, request: web.Request) -> web.Response:
         sound = await asyncio.to_thread(self._is_sound, request.match_info["blob"])
+        self._hold(request.match_info["blob"])
         return web.json_response(sound)
+
+    def _hold(self, blob: str) -> None:
+        """A command names its uploads only when the last has arrived, and the first must not be collected by then."""
+        stack = ExitStack()
+        stack.enter_context(self._context.transfers.pinning([blob]))
+        asyncio.get_running_loop().call_later(_HOLD_SECONDS, stack.close)
 
     def _is_sound(self, blob: str) -> bool:
         with suppress(DamagedError):

@@ -18,6 +18,7 @@ from lipnode.node.worker import proposal
 from lipnode.node.worker.channel import Channel
 from lipnode.node.worker.resolution import resolve
 from lipnode.node.worker.shop import Shop
+from lipnode.node.worker.unreported import UnreportedBlobs
 
 
 class Worker:
@@ -78,8 +79,9 @@ def main() -> None:
     # The moments of unused weights decay into denormals, which slow a CPU manyfold.
     torch.set_flush_denormal(True)
     gc.freeze()
-    channel = Channel()
-    worker = Worker(channel, Blobs(Path(sys.argv[1])))
+    blobs = UnreportedBlobs(Path(sys.argv[1]))
+    channel = Channel(blobs)
+    worker = Worker(channel, blobs)
     try:
         plugins.use(map(Path, sys.argv[2:]))
         worker.serve()

@@ -8,13 +8,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lipnode.node.orders import TO_WORKER, Notice, Orders, Report, Task
+from lipnode.node.orders import TO_WORKER, Answer, Notice, Orders, Progress, Report, Task
+from lipnode.node.worker.unreported import UnreportedBlobs
 
 _BEAT_SECONDS = 0.5
 
 
 class Channel:
-    def __init__(self) -> None:
+    def __init__(self, blobs: UnreportedBlobs) -> None:
+        self._blobs = blobs
         self.orders = Orders()
         self.tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._news = threading.Event()
@@ -28,6 +30,8 @@ class Channel:
     def send(self, report: Report) -> None:
         with self._lock:
             print(report.model_dump_json(), file=self._out, flush=True)
+        if isinstance(report, Progress | Answer):
+            self._blobs.reported()
 
     def beat(self) -> None:
         if time.monotonic() - self._beaten_at > _BEAT_SECONDS:

@@ -18,8 +18,10 @@ from lipnode.node.store import log
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import PIECE_BYTES, Packed, Request
 from lipnode.node.store.state import StateDir
+from lipnode.node.worker.unreported import UnreportedBlobs
 from lipnode.protocol.records import Result
 from lipnode.protocol.runs import Limits, Run
+from tests.lab import wait_for
 
 
 def described(content):
@@ -94,3 +96,15 @@ def test_a_torn_line_costs_only_itself(tmp_path):
     path.write_bytes(b'{"cell": 0, "generation": 2}\n{"cell": 0, "gener')
     log.append(path, b'{"cell": 1, "generation": 1}\n')
     assert log.merge([log.read(path)] * 2) == b'{"cell": 1, "generation": 1}\n{"cell": 0, "generation": 2}\n'
+
+
+def test_a_workers_blobs_are_not_collected_however_long_it_takes_to_report_them(tmp_path):
+    blobs = UnreportedBlobs(tmp_path, every_seconds=0.02)
+    reported = blobs.put([b"named by an earlier report"])
+    blobs.reported()
+    pending = blobs.put([b"the first part of a slow checkpoint"])
+    for blob in (reported, pending):
+        os.utime(blobs.path(blob), (0, 0))
+    wait_for(lambda: blobs.path(pending).stat().st_mtime, 10)
+    blobs.sweep(keep=(), grace_seconds=45)
+    assert (reported in blobs, pending in blobs) == (False, True)

@@ -1,0 +1,36 @@
+"""Keeps a worker's new blobs from being collected before it has told the daemon about them.
+
+The daemon spares only young blobs that nothing names, and a report may come minutes after its first blob.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from lipnode.node.store.blobs import Blobs
+
+
+class UnreportedBlobs(Blobs):
+    def __init__(self, folder: Path, every_seconds: float = 5) -> None:
+        super().__init__(folder)
+        # By thread, since each reports its own.
+        self._written: dict[int, tuple[str, ...]] = {}
+        threading.Thread(target=self._keep_young, args=(every_seconds,), daemon=True).start()
+
+    def put(self, chunks: Iterable[bytes], durable: bool = True) -> str:
+        blob, thread = super().put(chunks, durable), threading.get_ident()
+        self._written[thread] = (*self._written.get(thread, ()), blob)
+        return blob
+
+    def reported(self) -> None:
+        self._written.pop(threading.get_ident(), None)
+
+    def _keep_young(self, every_seconds: float) -> None:
+        while True:
+            time.sleep(every_seconds)
+            for blob in [blob for blobs in list(self._written.values()) for blob in blobs]:
+                with suppress(FileNotFoundError):
+                    os.utime(self.path(blob))
