@@ -91,7 +91,9 @@ def crowd(first, count=64):
     with tempfile.TemporaryDirectory() as folder, Network() as network, Lab(folder) as lab:
         nodes = [lab.node(f"n{number}", network.host()) for number in range(count)]
         for node in nodes:
-            wait_for(lambda: node.status["nodes"] if node.process else not node.start())  # noqa: B023
+            node.start()
+        for node in nodes:
+            wait_for(lambda: node.status["nodes"], 300)  # noqa: B023
         started = time.monotonic()
         wait_for(lambda: all(sum(each["live"] for each in node.status["nodes"]) == count for node in nodes), 300)
         print(f"all {count} saw all {count}, {time.monotonic() - started:.1f} s after the last had started")
