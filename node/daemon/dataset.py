@@ -40,6 +40,8 @@ class DatasetFetch:
             )
             missing = [piece for piece, digest in enumerate(found) if digest != data.pieces[piece]][::-1]
 
+            failed: set[str] = set()
+
             async def drain(holder: Record) -> None:
                 while missing:
                     piece = missing.pop()
@@ -50,14 +52,14 @@ class DatasetFetch:
                             holder, "", end - start, data.pieces[piece], headers={"Range": f"bytes={start}-{end - 1}"}
                         )
                     except LinkError:
+                        failed.add(holder.id)
                         return missing.append(piece)
                     await self._context.on_disk(rows.write_at, file.fileno(), content, start)
 
             while missing:
-                before = len(missing)
-                await settle_all(map(drain, self._holders()[:PARALLEL]))
-                if len(missing) == before:
+                if not (holders := [holder for holder in self._holders() if holder.id not in failed]):
                     raise LinkError("no reachable node has the data")
+                await settle_all(map(drain, holders[:PARALLEL]))
             await self._context.on_disk(os.fsync, file.fileno())
         blobs.unfinished(data.blob).replace(blobs.path(data.blob))
 
