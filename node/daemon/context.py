@@ -71,7 +71,6 @@ class Context:
         self.steward = Steward(self.peer)
         self.links = Links(self.peer, tls)
         self.transfers = Transfers(self.links, self.blobs)
-        self.networked = tls is not None
         self.started_at = now()
         self.leaving = False
         self.paused = False

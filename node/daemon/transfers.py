@@ -2,9 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 
 import aiohttp
 
@@ -75,16 +74,16 @@ class Transfers:
 
         async def fetch_one(blob: str) -> None:
             async with turns:
-                await self._once(blob, partial(self._from_any, blob, holders, purpose))
+                await self._once(blob, holders, purpose)
 
         with self.pinning(wanted):
             await settle_all(map(fetch_one, wanted))
 
-    async def _once(self, blob: str, download: Callable[[], Coroutine[None, None, None]]) -> None:
+    async def _once(self, blob: str, holders: Sequence[Record], purpose: str) -> None:
         if blob in self._blobs:
             return
         if blob not in self._running:
-            task = self._running[blob] = asyncio.create_task(download())
+            task = self._running[blob] = asyncio.create_task(self._from_any(blob, holders, purpose))
             task.add_done_callback(lambda _: self._running.pop(blob).cancelled() or task.exception())
         await asyncio.shield(self._running[blob])
 
