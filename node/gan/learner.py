@@ -36,7 +36,7 @@ class Learner:
         )
         self.steps = torch.zeros(cells, 1, device=device)
         self.rates = torch.zeros(cells, 1, device=device)
-        self.network = Stack(layout, self.weights.to(dtype))
+        self.network = Stack(layout, self.weights.to(dtype), learns=True)
         self._betas = betas
         self._gradients = list(layout.views(self._gradient.squeeze(0)).values())
         self._adam_rows = [list(rows) for rows in (self._direction, self._gradient, self._first, self._second)]

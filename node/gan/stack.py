@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, replace_all_batch_norm_modules_, vmap
 
 from lipnode.node.errors import DamagedError
+from lipnode.node.gan.products import use_fastest
 
 # Each parameter starts on a multiple of this many values, as vectorised kernels need.
 _ALIGNMENT = 32
@@ -66,15 +67,17 @@ class Layout:
 class Stack:
     """Runs row i of `rows` as a network on item i of its input."""
 
-    def __init__(self, layout: Layout, rows: Tensor) -> None:
+    def __init__(self, layout: Layout, rows: Tensor, learns: bool = False) -> None:
         self.rows = rows
         self._single = len(rows) == 1
         self._module = copy.deepcopy(layout.template).to(rows.device, rows.dtype)
         views = layout.views(rows[0] if self._single else rows)
-        self._named = {name: nn.Parameter(view) for name, view in views.items()}
+        self._named = {name: nn.Parameter(view, learns) for name, view in views.items()}
         self.parameters = list(self._named.values())
         if self._single:  # Calling the module directly saves a tenth of a CPU step.
+            self._module.requires_grad_(learns)
             self._module.load_state_dict(self._named, strict=False, assign=True)
+            use_fastest(self._module, rows)
 
     def __call__(self, inputs: Tensor, *options: int) -> Any:
         if not self._single:

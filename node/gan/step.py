@@ -12,6 +12,7 @@ from lipnode.node.gan.augmentation import augment
 from lipnode.node.gan.learner import Learner
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP, Loss, rebalanced
 from lipnode.node.gan.recipe import Recipe
+from lipnode.node.gan.stack import Stack
 
 
 class Step:
@@ -29,7 +30,8 @@ class Step:
         self._losses = recipe.losses
         self._needs_real = any(name == "relativistic" or name not in LOSSES for name in training.loss)
         self._distort = augment if training.augment is True else lambda samples: samples
-        self.rival_generator, self.rival_discriminator = self.generator.network, self.discriminator.network
+        self.rival_generator = self.generator.network
+        self.rival_discriminator = Stack(recipe.discriminator, self.discriminator.network.rows)
         if training.opponent == "random":
             self.rival_generator = recipe.stack(recipe.generator, cells)
             self.rival_discriminator = recipe.stack(recipe.discriminator, cells)

@@ -31,7 +31,8 @@ def exact_convolutions():
 
 
 def prepare(device, *overrides, precision="fp32"):
-    config = load_config("mnist", [*SMALL, f"training.precision={precision}", *overrides])
+    small = [each for each in SMALL if not any(other.startswith(each.split("=")[0]) for other in overrides)]
+    config = load_config("mnist", [*small, f"training.precision={precision}", *overrides])
     samples = torch.randint(
         256, (BATCH * STEPS, *SPACE.shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
     )
@@ -109,6 +110,19 @@ def test_a_stack_trains_each_cell_as_it_would_train_alone(device, overrides):
         assert_moved_alike(movement(given.pair, together.pair), movement(given.pair, alone.pair))
         assert_moved_alike(together.pair.average - given.pair.average, alone.pair.average - given.pair.average)
         assert together.generator_loss == pytest.approx(alone.generator_loss, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["non-saturating", "relativistic"])
+def test_wide_layers_train_as_they_do_on_torchs_own_products(monkeypatch, loss):
+    recipe, dataset = prepare(torch.device("cpu"), "network.width=256", f"training.loss={loss}")
+    given = lesson(recipe, 0)
+    moved = []
+    for capability in ("AVX512", "AVX2"):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda capability=capability: capability)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            moved.append(movement(given.pair, Trainer(recipe, dataset, 1).train([given])[0].pair))
+        assert any("_linear_pointwise" in event.name for event in profile.events()) == (capability == "AVX512")
+    assert_moved_alike(*moved)
 
 
 @pytest.mark.parametrize("kind", ["perceptron", "dcgan"])
