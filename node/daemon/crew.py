@@ -5,6 +5,7 @@ import errno
 import logging
 import os
 import statistics
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +15,7 @@ import psutil
 from lipnode.node.daemon.context import Chores, Context
 from lipnode.node.daemon.links import LinkError
 from lipnode.node.daemon.process import WorkerProcess
+from lipnode.node.daemon.speed import Speed
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions, usable_cores
 from lipnode.node.orders import Answer, Fault, Hello, Notice, Progress, Ready, Report, Task, Unreadable
@@ -38,7 +40,7 @@ class Worker:
     slot_cap: int = MAX_CELLS
     stack_cap: int = MAX_CELLS
     fast_paths: bool = True
-    rate: float = 0
+    speed: Speed = field(default_factory=Speed)
     failures: int = 0
     trouble: str = ""
     # The tenure of each cell that it has.
@@ -100,7 +102,9 @@ class Crew:
 
     def rate(self, worker: Worker) -> float:
         """Samples a second. A worker that has not been timed is taken to be like the others."""
-        return worker.rate or statistics.fmean([other.rate for other in self.workers if other.rate] or [0])
+        now = time.monotonic()
+        rates = {each: rate for each in self.workers if (rate := each.speed.expected(now, idle=not each.cells))}
+        return rates.get(worker) or statistics.fmean(rates.values() or [0])
 
     async def ask(self, task: Task, ready: bool) -> Answer:
         for worker in self.workers:
@@ -161,7 +165,7 @@ class Crew:
             worker.ready_for, worker.offered_slots = report.stage, report.slots
         elif isinstance(report, Progress | Unreadable) and self.listener:
             if isinstance(report, Progress) and report.rate:
-                worker.rate += (report.rate - worker.rate) * (0.3 if worker.rate else 1)
+                worker.speed.note(report.rate, time.monotonic())
                 worker.failures = 0
             await self.listener(worker, report)
         self._context.changed.set()

@@ -33,13 +33,7 @@ class DatasetFetch:
         """Pieces come from several holders, the faster giving more. Those that arrived survive a restart."""
         data, blobs = self._data, self._context.blobs
         with self._open() as file:
-            found = await asyncio.to_thread(
-                lambda: [
-                    _digest(os.pread(file.fileno(), PIECE_BYTES, start)) for start in range(0, data.size, PIECE_BYTES)
-                ]
-            )
-            missing = [piece for piece, digest in enumerate(found) if digest != data.pieces[piece]][::-1]
-
+            missing = await asyncio.to_thread(self._missing, file.fileno())
             failed: set[str] = set()
 
             async def drain(holder: Record) -> None:
@@ -78,6 +72,16 @@ class DatasetFetch:
                     await context.on_disk(rows.scatter, file.fileno(), portion, data.start, data.width, content)
         self.niches.add(niche)
         context.changed.set()
+
+    def _missing(self, file: int) -> list[int]:
+        """The last first. A piece that still has a hole was never written whole, and is not worth hashing."""
+
+        def is_here(piece: int) -> bool:
+            start = piece * PIECE_BYTES
+            is_written = os.lseek(file, start, os.SEEK_HOLE) >= min(self._data.size, start + PIECE_BYTES)
+            return is_written and _digest(os.pread(file, PIECE_BYTES, start)) == self._data.pieces[piece]
+
+        return [piece for piece in reversed(range(len(self._data.pieces))) if not is_here(piece)]
 
     def _open(self) -> FileIO:
         path = self._context.blobs.unfinished(self._data.blob)

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lipnode.node.daemon.speed import SECOND_CHANCE_SECONDS, Speed
 from lipnode.protocol import gossip, placement
 from lipnode.protocol.grid import Grid
 from lipnode.protocol.membership import Membership
@@ -167,3 +168,19 @@ def test_what_repeating_a_command_means(state, limits, again, expected):
     known = Run(request="a" * 64, name="run", limits=Limits(5), **state)
     run = admit(Run(request="a" * 64, name="run", limits=limits), again, [known])
     assert (run.attempt, run.leg, run.is_open) == expected
+
+
+def test_a_node_that_lost_its_cells_while_busy_is_tried_again_and_judged_afresh():
+    speed, grid, later = Speed(), Grid(2, 2), 21 + SECOND_CHANCE_SECONDS
+
+    def moves(now, cells):
+        rested = node(2, cells, rate=speed.expected(now, idle=not cells))
+        return placement.releases(grid, [node(1, sorted({0, 1, 2, 3} - set(cells)), rate=100), rested])
+
+    for now, rate in enumerate([100] + [5] * 20):
+        speed.note(rate, now)
+    assert list(moves(20, [3])) == [node(2).id]
+    assert moves(later - 2, []) == {}
+    assert list(moves(later, [])) == [node(1).id]
+    speed.note(5, later)
+    assert list(moves(later, [3])) == [node(2).id]
