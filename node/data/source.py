@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 logger = logging.getLogger(__name__)
 
-# Samples (uint8 N×H×W×C or float32 N×D), and their classes if they have any.
+# Samples (uint8 N×H×W×C or float32 N×D), and their classes if they have any. The next block may
+# overwrite the samples.
 Block = tuple[NDArray[Any], NDArray[Any] | None]
 Advance = Callable[[int, int], None]
 

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from lipnode.node.config.schema import DataSettings
+from lipnode.node.data import decoding
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.packing import pack
 from lipnode.node.data.share import Share
@@ -117,6 +118,16 @@ def test_an_archive_is_its_folder_and_subfolders_are_classes(tmp_path, kind):
     settings = DataSettings(dataset="files")
     assert pack(settings, tmp_path / archive)[1] == pack(settings, folder)[1]
     assert np.array_equal(packed(folder).labels, LABELS)
+
+
+def test_workers_reuse_their_buffers_without_mixing_pictures_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "usable_cores", lambda: 2)
+    pictures = COLOUR[np.random.default_rng(1).integers(24, size=1000)]
+    broken = [0, 127, 128, 900, 999]
+    folder_of(tmp_path, pictures)
+    for number in broken:
+        (tmp_path / f"{number:03}.png").write_bytes(b"")
+    assert np.array_equal(packed(tmp_path).samples, np.delete(pictures, broken, 0))
 
 
 def test_a_changed_picture_is_packed_again(tmp_path):
