@@ -22,19 +22,23 @@ from tests.lab import Lab, settings
 
 POOL = 220
 RANDOM = ("reo", "nreo", "random", "random-greedy", "es")
-# Separate GANs on all the data, of unlike widths, latents and losses. Every early generation is kept as a snapshot.
+# Separate GANs of unlike widths, latents, losses and rates. GANs that see the same data err alike, which no mixture
+# can undo, so most see their own random part of it, as in data dieting.
 FAMILIES = [
-    {"network.width": 128, "training.loss": "non-saturating", "training.learning_rate": 2e-3},
-    {"network.width": 128, "training.loss": "hinge", "network.latent": 16},
-    {"network.width": 96, "training.loss": "least-squares", "network.latent": 64},
-    {"network.width": 160, "training.loss": "heuristic", "network.latent": 24},
+    {"grid": "1x3", "network.width": 160, "training.loss": "heuristic", "network.latent": 24},
+    {"grid": "1x3", "network.width": 96, "training.loss": "hinge", "network.latent": 64},
+    {"grid": "2x3", "network.width": 128, "data_fraction": 0.03, "training.learning_rate": 1e-3},
+    {"grid": "2x3", "network.width": 128, "data_fraction": 0.01, "training.loss": "hinge", "network.latent": 16},
+    {"grid": "2x4", "network.width": 128, "data_fraction": 0.005, "network.latent": 16},
 ]
 SEPARATE = {
-    "grid": "1x3",
     "niches": 1,
     "evolution.exchange": "false",
     "evolution.selection": "false",
-    "mixture.snapshots": 22,
+    "mixture.snapshots": 9,
+    "generations": 80,
+    "samples_per_generation": 7200,
+    "score_samples": 200,
 }
 
 
@@ -43,11 +47,7 @@ def train_pool(arguments):
         for number, family in enumerate(FAMILIES):
             node = lab.loner(f"family-{number}")
             if not (node.out / "generators").is_dir():
-                run = settings(
-                    SEPARATE
-                    | family
-                    | {"generations": 160, "samples_per_generation": 7200, "score_samples": 200, "seed": number}
-                )
+                run = settings(SEPARATE | family | {"seed": number})
                 node.train("mnist", "--data", arguments.mnist, *run, workers=arguments.workers, seconds=7200)
                 node.run("result", "--all", "--out", node.out)
             yield node.out / "generators"
@@ -100,7 +100,7 @@ def main():
     parser.add_argument("--scorer", required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=30)
-    parser.add_argument("--samples", type=int, default=20_000)
+    parser.add_argument("--samples", type=int, default=50_000)
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -10,28 +10,31 @@ from torch import nn
 from torch.nn.functional import softplus
 from torch.optim.swa_utils import update_bn
 
-from lipnode.node.gan.networks import build_discriminator, build_generator
+from lipnode.node.gan.networks import build_discriminator, build_generator, start_at
 
 
 class Conditional:
     def __init__(self, habitat):
         config, space, device = habitat.config, habitat.dataset.space, habitat.device
         self._habitat, self._steps = habitat, 0
-        niches = [habitat.share(habitat.plan.cell_niches.index(n)).rows for n in range(len(habitat.plan.niches))]
+        cells = [habitat.plan.cell_niches.index(n) for n in range(len(habitat.plan.niches))]
+        niches = [habitat.share(cell).rows for cell in cells]
+        self._origins = torch.stack([habitat.origin(cell) for cell in cells])
         self._rows = torch.cat(niches)
         self._clusters = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(niches)])
         self._codes = 3 * torch.eye(len(niches), device=device)
         torch.manual_seed(config.seed)
         wider = config.network.model_copy(update={"latent": config.network.latent + len(niches)})
         self._generator = build_generator(wider, space).to(device)
+        start_at(self._origins.mean(0), {name: p.data for name, p in self._generator.named_parameters()}, space)
         self._critic = nn.ModuleList(
             [build_discriminator(config.network, space).body, nn.Linear(config.network.units + 1, len(niches))]
         ).to(device)
         self._average = copy.deepcopy(self._generator).requires_grad_(False)
         training = config.training
         self._optimisers = [
-            torch.optim.Adam(net.parameters(), training.learning_rate, training.betas, fused=True)
-            for net in (self._generator, self._critic)
+            torch.optim.AdamW(net.parameters(), training.learning_rate, training.betas, weight_decay=decay, fused=True)
+            for net, decay in ((self._generator, 0), (self._critic, training.weight_decay))
         ]
 
     def _inputs(self, count):
@@ -40,7 +43,7 @@ class Conditional:
         return picks, torch.cat([noise, self._codes[self._clusters[picks]]], 1)
 
     def _score(self, samples, picks):
-        features = self._critic[0](samples)
+        features = self._critic[0](samples - self._origins[self._clusters[picks]])
         deviation = (features.float().var(0) + 1e-6).sqrt().mean().expand(len(features), 1)
         return self._critic[1](torch.cat([features, deviation], 1)).gather(1, self._clusters[picks, None]).float()
 

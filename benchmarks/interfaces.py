@@ -59,6 +59,10 @@ def commands(lab, arguments):
     cases += [["evaluate", "out", *data, "-n", n] for n in (1000, 1000, 10_000, 100_000)] + [
         ["export", "out", "--out", "exported"]
     ]
+    node.run("result", "--all", "--out", "pool")
+    # The first of each makes the profiles, and the second finds them cached.
+    assemble = ["assemble", "pool", *data, "--out", "best.safetensors", "--max-size", 8, "--samples"]
+    cases += [[*assemble, n] for n in (1000, 1000, 10_000, 10_000)]
     print(f"| Command | Seconds | MiB |\n|---|--:|--:|\n| `python -c 'import torch'` | {torch_seconds:.2f} | |")
     for words in cases:
         seconds, peak = min(timed(node, *words) for _ in range(5 if len(words) == 1 else 1))
@@ -77,6 +81,10 @@ def sampling(lab, arguments):
     started = time.process_time()
     lipnode.load(path)
     print(f"`lipnode.load` takes {time.process_time() - started:.2f} s for {len(mixture.generators)} generators")
+    for state in ("first", "cached"):
+        started = time.process_time()
+        lipnode.assemble(path / "mixture.safetensors", arguments.mnist, max_size=8, samples=10_000)
+        print(f"`lipnode.assemble` of them, {state}, takes {time.process_time() - started:.2f} s")
     generator, latent = mixture.generators[0], mixture.manifest.members[0].network.latent
 
     def single(n):

@@ -30,8 +30,10 @@ from lipnode.node.scoring.making import train_classifier
 from tests.bench import Bench
 
 ALONE = ["evolution.exchange=false", "evolution.selection=false"]
+# The best of the rates that were tried for a GAN that sees all the data.
+SLOWER = "training.learning_rate=1e-3"
 METHODS = {
-    "one GAN": ("mnist", ["grid=1x1"]),
+    "one GAN": ("mnist", ["grid=1x1", SLOWER]),
     "default 2x2": ("mnist", ["grid=2x2"]),
     "default": ("mnist", []),
     "default, no exchange": ("mnist", ALONE),
@@ -39,7 +41,7 @@ METHODS = {
     "default, ruined cells": ("mnist", []),
     "default, no exchange, ruined cells": ("mnist", ALONE),
     "independent GANs": ("mnist", ["niches=1", *ALONE]),
-    "conditional GAN": ("mnist", []),
+    "conditional GAN": ("mnist", [SLOWER, "training.weight_decay=0.02"]),
     **{
         f"paper-{name}": (f"paper-{name}", [])
         for name in ("lipizzaner", "mustangs", "dieting", "spagan", "independent", "isolated")

@@ -1,6 +1,7 @@
 """The quality of whole runs, through the command and real daemons.
 
-usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge SCRIPT] [--set KEY=VALUE]...
+usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge SCRIPT] [--scorer FILE]
+                                    [--set KEY=VALUE]...
 
   two-daemons  mnist on 2x2 for 8 minutes: two daemons of one worker, and only one has the data
   mnist        mnist for 12 minutes
@@ -9,7 +10,8 @@ usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge 
   photos       1,000 unlabelled colour pictures on two daemons, of which one has the files
   table        a CSV of correlated columns
 
---judge is a script that takes a .npy of samples and prints its figures. No run ever sees it.
+--judge is a script that takes a .npy of samples and prints its figures, and --scorer is a classifier for precision and
+recall. No run ever sees either.
 """
 
 import argparse
@@ -64,6 +66,11 @@ def drawn(node, count=50_000):
     return node.home / "samples.npy"
 
 
+def figures(node, *options):
+    found = json.loads(node.run("evaluate", node.out, *options, "--json").stdout)
+    return {key: round(found[key], 3) for key in ("fid", "tvd", "precision", "recall")}
+
+
 def table(lab, arguments):
     rng = np.random.default_rng(0)
     height = rng.normal(170, 9, 5000)
@@ -86,11 +93,7 @@ def photos(lab, arguments):
     )
     held_out = write(lab.root / "held-out", seed=1)
     scorer = ["--scorer", "random"] * ("scorer=random" in arguments.set)
-    done = node.run("evaluate", node.out, "--data", held_out, *scorer, "-n", 1000, "--json")
-    print(
-        "against other patches:",
-        {key: value for key, value in json.loads(done.stdout).items() if not isinstance(value, list)},
-    )
+    print("against other patches:", figures(node, "--data", held_out, *scorer, "-n", 1000))
 
 
 def main():
@@ -99,6 +102,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--judge", type=Path)
+    parser.add_argument("--scorer", type=lambda text: Path(text).absolute())
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--workers", type=int)
@@ -115,7 +119,9 @@ def main():
             "mnist": ("mnist", {"time_limit": "12m"}),
             "paper": ("paper-lipizzaner", {}),
         }[arguments.case]
-        samples = drawn(train(lab, arguments, preset, arguments.mnist, **defaults))
+        samples = drawn(node := train(lab, arguments, preset, arguments.mnist, **defaults))
+        if arguments.scorer:
+            print(figures(node, "--data", arguments.mnist.absolute(), "--scorer", arguments.scorer))
         if arguments.judge:
             sys.stdout.flush()
             subprocess.run(

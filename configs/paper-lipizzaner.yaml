@@ -15,9 +15,11 @@ training:
   batch_size: 100
   learning_rate: 2e-4
   betas: [0.5, 0.999]
+  weight_decay: 0
   discriminator_every: 2
   # The original code trains the selected pair together. The papers' text draws an opponent for each batch: `random`.
   opponent: selected
+  centred: false
   average_decay: 0
 evolution:
   tournament: 2

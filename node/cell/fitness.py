@@ -45,9 +45,11 @@ class Arena:
 class Contest:
     """One generation's evaluations. Each generator draws once, and each pair meets once."""
 
-    def __init__(self, arena: Arena, evolution: Evolution, real: Tensor, latents: Tensor) -> None:
-        self._arena, self._evolution, self._latents = arena, evolution, latents
-        self._batches = [real]
+    def __init__(
+        self, arena: Arena, evolution: Evolution, real: Tensor, latents: Tensor, origin: Tensor | int = 0
+    ) -> None:
+        self._arena, self._evolution, self._latents, self._origin = arena, evolution, latents, origin
+        self._batches = [real - origin]
         self._discriminators: list[list[Tensor]] = []
         self._scores: list[Tensor] = []
         self._present = np.zeros((len(real), 0), bool)
@@ -55,7 +57,7 @@ class Contest:
     def enter(self, generators: Populations, discriminators: Populations) -> tuple[Fitness, Fitness]:
         """Add each cell's individuals. Returns the fitness of all that it has entered so far, in order."""
         arena, sizes = self._arena, np.array([len(population) for population in generators])
-        new = [arena.draw(column, self._latents) for column in _columns(generators)]
+        new = [arena.draw(column, self._latents) - self._origin for column in _columns(generators)]
         self._batches += new
         self._present = np.hstack([self._present, np.arange(len(new)) < sizes[:, None]])
         if self._discriminators:

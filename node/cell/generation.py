@@ -84,6 +84,9 @@ class Coevolution:
 
     def _gather(self, cell: Cell, neighbours: Sequence[Centre]) -> _Neighbourhood:
         """A cell first averages with those of its niche, unless they lag and would hold it back."""
+        # A newborn settles only now, when its niche's data is sure to be here.
+        if not (cell.generation or self._habitat.plan.ancestors):
+            cell = cell._replace(pair=self._habitat.settled(cell.pair, cell.number))
         kin = [
             n for n in neighbours if self._habitat.are_kin(cell.number, n.cell) and n.generation >= cell.generation - 1
         ]
@@ -115,9 +118,7 @@ class Coevolution:
         if not self._config.evolution.screening:
             return list(range(1 + len(hood.neighbours)))
         cell, reference = hood.cell, self._habitat.reference(hood.cell.number)
-        own = cell.score
-        if own is not None and operators.is_ruined(own, cell.best_score or own, reference.variance):
-            own = None
+        own = self._standing(cell)
         # Kin have just been averaged in, so they matter here only to a cell that needs a fresh start.
         trained = [(index, each) for index, each in enumerate(hood.neighbours, 1) if each.generation]
         kin = {index for index, each in trained if self._habitat.are_kin(cell.number, each.cell)}
@@ -128,12 +129,21 @@ class Coevolution:
         }
         return operators.screen(own, scores)
 
+    def _standing(self, cell: Cell) -> float | None:
+        """Its score, unless it is new or ruined."""
+        variance = self._habitat.reference(cell.number).variance
+        if cell.score is None or operators.is_ruined(cell.score, cell.best_score or cell.score, variance):
+            return None
+        return cell.score
+
     def _contest(self, hoods: Sequence[_Neighbourhood]) -> Contest:
         """All of a neighbourhood is judged on the centre's own share of the data."""
         habitat, count = self._habitat, self._config.evolution.fitness_samples
         rows = torch.stack([habitat.share(hood.cell.number).read(hood.cell.position, count) for hood in hoods])
         real = habitat.dataset.batch(rows).to(habitat.recipe.dtype)
-        return Contest(self._arena, self._config.evolution, real, self._latents(hoods, count))
+        origins = [mean for hood in hoods if (mean := habitat.origin(hood.cell.number)) is not None]
+        origin = torch.stack(origins)[:, None].to(real.dtype) if origins else 0
+        return Contest(self._arena, self._config.evolution, real, self._latents(hoods, count), origin)
 
     def _lesson(self, hood: _Neighbourhood) -> Lesson:
         training, steps, cell = self._config.training, self._habitat.recipe.steps, hood.cell
@@ -144,13 +154,18 @@ class Coevolution:
                 rate=operators.mutate(trainee.rate, training.learning_rate, mutation, steps, hood.rng)
             )
 
-        pair = hood.selected_pair()
+        pair, niches = hood.selected_pair(), self._habitat.plan.cell_niches
+        parent = hood.populations[GENERATOR][hood.selected[GENERATOR]].cell
+        if niches[parent] != niches[cell.number] and self._standing(cell) is None:
+            pair = self._habitat.settled(pair, cell.number)
         return Lesson(
             pair._replace(generator=mutated(pair.generator), discriminator=mutated(pair.discriminator)),
             self._habitat.share(cell.number).read(cell.position, steps * training.batch_size),
             _seed(hood.rng),
             int(hood.rng.integers(len(training.loss))),
-            *([each.weights for each in population] for population in hood.populations),
+            [each.weights for each in hood.populations[GENERATOR]],
+            [each.weights for each in hood.populations[DISCRIMINATOR]],
+            self._habitat.origin(cell.number),
         )
 
     def _replace(

@@ -7,7 +7,7 @@ from lipnode.node.cell.state import Cell, StateMeta
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share, derive_seed
 from lipnode.node.errors import DamagedError
-from lipnode.node.gan import statedict
+from lipnode.node.gan import networks, statedict
 from lipnode.node.gan.learner import Trainee
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Pair
@@ -31,6 +31,7 @@ class Habitat:
         self.dataset = mapped.serving(device, resident=self._has_all_data)
         self.scorer = Scorer.load(blobs.verified(plan.scorer)).to(device)
         self._shares: dict[int, Share] = {}
+        self._origins: dict[int, torch.Tensor] = {}
         self._references = {} if len(plan.niches) > 1 else {0: self.scorer.reference}
 
     def settle_data(self) -> bool:
@@ -54,10 +55,25 @@ class Habitat:
         """The real data that a cell is scored against: its niche."""
         niche = self.plan.cell_niches[cell]
         if niche not in self._references:
-            rows = self._niche(cell)
-            stride = -(-len(rows) // _NICHE_REFERENCE_SAMPLES)
-            self._references[niche] = self.scorer.measure(self.dataset, rows[::stride])
+            self._references[niche] = self.scorer.measure(self.dataset, self._typical_rows(cell))
         return self._references[niche]
+
+    def origin(self, cell: int) -> torch.Tensor | None:
+        """In a centred recipe, the mean sample of a cell's niche."""
+        niche = self.plan.cell_niches[cell]
+        if self.recipe.centred and niche not in self._origins:
+            rows = self._typical_rows(cell)
+            sums = torch.stack([batch.sum(0) for batch in self.dataset.batches(rows)])
+            self._origins[niche] = sums.sum(0) / len(rows)
+        return self._origins.get(niche)
+
+    def settled(self, pair: Pair, cell: int) -> Pair:
+        """In a centred recipe, the pair with its generator moved to a cell's niche."""
+        if (origin := self.origin(cell)) is None:
+            return pair
+        weights = pair.generator.weights.clone()
+        networks.start_at(origin, self.recipe.generator.views(weights), self.recipe.space)
+        return pair._replace(generator=pair.generator._replace(weights=weights), average=weights)
 
     def are_kin(self, cell: int, other: int) -> bool:
         """Whether two cells average their weights. Across niches that would blur both."""
@@ -86,6 +102,10 @@ class Habitat:
             return [dict(mixture_file.load(path).generators[0].named_parameters())]
         _, tensors = statedict.decode(path, StateMeta)
         return [statedict.section(prefix, tensors) for prefix in ("average", "discriminator.weights")]
+
+    def _typical_rows(self, cell: int) -> torch.Tensor:
+        rows = self._niche(cell)
+        return rows[:: -(-len(rows) // _NICHE_REFERENCE_SAMPLES)]
 
     def _niche(self, cell: int) -> torch.Tensor:
         if (blob := self.plan.niche(cell).rows) is None:

@@ -62,10 +62,12 @@ class Training(Settings):
     """A loss, or a list from which each cell draws one in each generation."""
     batch_size: Annotated[Count, Field(ge=2, le=65536)] = 100
     """Real samples in a step."""
-    learning_rate: Positive = 1.5e-3
+    learning_rate: Positive = 2e-3
     """Adam's first rate, for both networks."""
-    betas: tuple[Decay, Decay] = (0.5, 0.99)
+    betas: tuple[Decay, Decay] = (0.0, 0.99)
     """Adam's decay rates."""
+    weight_decay: Auto | Fraction = "auto"
+    """The discriminator's, as in AdamW, against memorising. `auto` is 1,200 over a cell's samples, at most 0.4."""
     discriminator_every: Annotated[Count, Field(le=16)] = 1
     """The discriminator steps on every nth batch."""
     opponent: Literal["selected", "random"] = "selected"
@@ -74,6 +76,8 @@ class Training(Settings):
     """The weight of the gradient penalty of `wgan-gp`, `dragan` and `relativistic`."""
     augment: Auto | bool = "auto"
     """Differentiable augmentation. `auto` is on for convolutional networks and fewer than 20,000 images."""
+    centred: bool = True
+    """A perceptron starts at its niche's mean, and its discriminator sees samples less that mean."""
     average_decay: Decay = 0.995
     """The decay of the averaged generator, which is the one that is scored and kept. 0 turns it off."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"

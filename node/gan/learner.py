@@ -29,7 +29,13 @@ class Learner:
     """Weights are kept in fp32. The network runs on a copy in `dtype`, refreshed after each step."""
 
     def __init__(
-        self, layout: Layout, cells: int, betas: tuple[float, float], device: torch.device, dtype: torch.dtype
+        self,
+        layout: Layout,
+        cells: int,
+        betas: tuple[float, float],
+        device: torch.device,
+        dtype: torch.dtype,
+        weight_decay: float = 0,
     ) -> None:
         self.weights, self._first, self._second, self._gradient, self._direction = (
             torch.zeros(cells, layout.size, device=device) for _ in range(5)
@@ -37,7 +43,7 @@ class Learner:
         self.steps = torch.zeros(cells, 1, device=device)
         self.rates = torch.zeros(cells, 1, device=device)
         self.network = Stack(layout, self.weights.to(dtype), learns=True)
-        self._betas = betas
+        self._betas, self._weight_decay = betas, weight_decay
         self._gradients = list(layout.views(self._gradient.squeeze(0)).values())
         self._adam_rows = [list(rows) for rows in (self._direction, self._gradient, self._first, self._second)]
         self._adam_steps = list(self.steps[:, 0])
@@ -55,12 +61,12 @@ class Learner:
         return [Trainee(w.clone(), m.clone(), v.clone(), int(steps), old.rate) for w, m, v, steps, old in states]
 
     def descend(self, losses: Tensor) -> None:
-        """One Adam step on each cell's loss. No gradient is computed for any other network."""
+        """One AdamW step on each cell's loss. No gradient is computed for any other network."""
         gradients = torch.autograd.grad(losses.sum(), self.network.parameters, materialize_grads=True)
         for target, gradient in zip(self._gradients, gradients, strict=True):
             target.copy_(gradient)
-        # The fused kernel takes a single rate, so it steps from zero at rate 1 and each cell scales its own row.
-        self._direction.zero_()
+        # The fused kernel takes a single rate, so it adds a step at rate 1 to the decay, and each cell scales its row.
+        torch.mul(self.weights, -self._weight_decay, out=self._direction)
         directions, rows, first, second = self._adam_rows
         beta1, beta2 = self._betas
         adam(

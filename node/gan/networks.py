@@ -5,7 +5,7 @@ is `batches` equal batches end to end, and it judges each as if it had come alon
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -73,6 +73,16 @@ def build_generator(network: Network, space: Space) -> nn.Module:
     # The last doubling is a convolution to four phases of each channel. It can learn all that a transposed one can,
     # and is several times faster when there are only one or three channels.
     return nn.Sequential(*layers, nn.Conv2d(width, 4 * space.shape[-1], 3, 1, 1), nn.PixelShuffle(2), nn.Tanh())
+
+
+def start_at(mean: Tensor, perceptron: Mapping[str, Tensor], space: Space) -> None:
+    """Reset a generator's last layer so that its samples scatter about `mean`.
+
+    The weights shrink to a new layer's size, since trained ones saturate the pixels, which can then no longer move.
+    """
+    *_, weight, bias = perceptron.values()
+    weight.renorm_(2, 0, 3**-0.5)
+    bias.copy_((mean.clamp(-0.99, 0.99).atanh() if space.is_image else mean).flatten())
 
 
 def build_discriminator(network: Network, space: Space, autoencoder: bool = False) -> nn.Module:

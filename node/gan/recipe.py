@@ -29,6 +29,7 @@ class Recipe:
     dtype: torch.dtype
     # Whether everything is known to run in a stack and in a CUDA graph.
     accelerated: bool
+    centred: bool
 
     @classmethod
     def of(cls, config: RunConfig, space: Space, device: torch.device) -> Self:
@@ -48,6 +49,8 @@ class Recipe:
             if fast_networks or training.precision != "auto"
             else torch.float32,
             fast_networks and all(name in LOSSES for name in training.loss),
+            # BEGAN's discriminator must be able to draw what it sees.
+            training.centred and config.network.kind == "perceptron" and "began" not in training.loss,
         )
 
     def stack(self, layout: Layout, cells: int) -> Stack:

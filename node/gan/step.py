@@ -20,7 +20,8 @@ class Step:
         training, device = recipe.training, recipe.device
         self._training = training
         self.generator = Learner(recipe.generator, cells, training.betas, device, recipe.dtype)
-        self.discriminator = Learner(recipe.discriminator, cells, training.betas, device, recipe.dtype)
+        decay = 0 if training.weight_decay == "auto" else training.weight_decay
+        self.discriminator = Learner(recipe.discriminator, cells, training.betas, device, recipe.dtype, decay)
         self.average = torch.zeros_like(self.generator.weights)
         self.balance = torch.zeros(cells, 1, device=device)
         # Whether each cell uses each of the run's losses, and the losses that are worth computing.
@@ -29,7 +30,8 @@ class Step:
         self.loss_sums = torch.zeros(2, cells, device=device)
         self._losses = recipe.losses
         self._needs_real = any(name == "relativistic" or name not in LOSSES for name in training.loss)
-        self._distort = augment if training.augment is True else lambda samples: samples
+        self.origins = torch.zeros(cells, 1, *recipe.space.network_shape, device=device, dtype=recipe.dtype)
+        self._centred = recipe.centred
         self.rival_generator = self.generator.network
         self.rival_discriminator = Stack(recipe.discriminator, self.discriminator.network.rows)
         if training.opponent == "random":
@@ -37,15 +39,24 @@ class Step:
             self.rival_discriminator = recipe.stack(recipe.discriminator, cells)
 
     def __call__(self, real: Tensor, latents: Tensor, discriminator_turn: bool) -> None:
-        real, fake = self._distort(real), self._distort(self.generator.network(latents))
+        real, fake = self._shown(real), self._shown(self.generator.network(latents))
         judged_real = None
         if discriminator_turn and self._training.opponent == "selected":
             judged_real = self._train_discriminator(real, fake.detach())
         elif discriminator_turn:
             with torch.no_grad():
-                rival_fake = self._distort(self.rival_generator(latents))
+                rival_fake = self._shown(self.rival_generator(latents))
             self._train_discriminator(real, rival_fake)
         self._train_generator(real, fake, judged_real)
+
+    def _shown(self, samples: Tensor) -> Tensor:
+        """Samples as a discriminator sees them.
+
+        Adam moves every weight by about the rate. An input that hardly varies, such as a blank margin, would add all
+        those moves to every score, and drown what tells the samples apart.
+        """
+        samples = augment(samples) if self._training.augment is True else samples
+        return samples - self.origins if self._centred else samples
 
     def _train_discriminator(self, real: Tensor, fake: Tensor) -> Tensor:
         """Returns the real samples' scores, which the generator's step can use again."""

@@ -38,6 +38,7 @@ class Lesson(NamedTuple):
     loss: int = 0  # an index into the run's losses
     rival_generators: Sequence[Tensor] = ()
     rival_discriminators: Sequence[Tensor] = ()
+    origin: Tensor | None = None  # the mean sample, in a centred recipe
 
 
 class Trained(NamedTuple):
@@ -109,6 +110,8 @@ class Trainer:
         torch.stack([lesson.pair.average for lesson in lessons], out=step.average)
         step.balance.copy_(torch.tensor([[lesson.pair.balance] for lesson in lessons]))
         step.uses.copy_(torch.arange(len(step.uses))[:, None] == torch.tensor([lesson.loss for lesson in lessons]))
+        for origin, lesson in zip(step.origins, lessons, strict=True):
+            origin[:] = 0 if lesson.origin is None else lesson.origin
         step.loss_sums.zero_()
         if not self._captures:
             step.active = sorted({lesson.loss for lesson in lessons})

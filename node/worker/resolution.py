@@ -24,6 +24,8 @@ from lipnode.protocol.runs import Resolution
 _WORTHWHILE_NICHES = 12
 _LARGEST_AUTOMATIC = 256
 _SMALL_DATASET = 20_000
+# Decay in inverse proportion to the data makes a discriminator forget over a fixed number of passes: about 40.
+_DECAY_TIMES_SAMPLES, _MOST_DECAY = 1200, 0.4
 
 
 def automatic_grid(lanes: int, niches: int) -> Grid:
@@ -34,15 +36,16 @@ def automatic_grid(lanes: int, niches: int) -> Grid:
     return Grid(rows, cells // rows)
 
 
-def _with_recipe(config: RunConfig, data: Packed, on_gpu: bool) -> RunConfig:
+def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> RunConfig:
     network, augment = networks.automatic(config.network, data.space, on_gpu), config.training.augment
     if augment is True and not data.space.is_image:
         raise InputError("training.augment is for images")
     if augment == "auto":
         augment = data.space.is_image and network.kind != "perceptron" and data.count < _SMALL_DATASET
-    config = config.model_copy(
-        update={"network": network, "training": config.training.model_copy(update={"augment": augment})}
-    )
+    if (decay := config.training.weight_decay) == "auto":
+        decay = round(min(_MOST_DECAY, _DECAY_TIMES_SAMPLES * niches / (data.count * config.data_fraction)), 4)
+    training = config.training.model_copy(update={"augment": augment, "weight_decay": decay})
+    config = config.model_copy(update={"network": network, "training": training})
     Recipe.of(config, data.space, torch.device("cpu")).rehearse()
     return config
 
@@ -58,17 +61,19 @@ def _stored(members: torch.Tensor, size: float, data: Packed, blobs: Blobs) -> N
 def resolve(task: Resolve, blobs: Blobs) -> Resolution:
     request, device = Request.parse(blobs.read(task.request)), torch.device(task.device)
     plugins.check(request.config, request.code)
-    config, data = _with_recipe(request.config, request.data, device.type == "cuda"), request.data
+    config, data = request.config, request.data
     count = automatic_count(data.count) if config.niches == "auto" else config.niches
     grid = automatic_grid(task.lanes, count) if config.grid == "auto" else config.grid
     if config.niches != "auto" and config.grid == "auto" and grid.size < count:
         grid = automatic_grid(count, count)
     if config.niches != "auto" and count > min(grid.size, data.count // 2):
         raise InputError(f"niches: {count} is too many for {grid.size} cells and {data.count} samples")
+    count = min(count, grid.size)
+    config = _with_recipe(config, data, count, device.type == "cuda")
     dataset = Dataset.open(blobs.path(data.blob))
     scorer = scorer_for(dataset, data.blob, config.scorer, task.cache, device)
     niches, cell_niches = [Niche(size=1)], [0] * grid.size
-    if (count := min(count, grid.size)) > 1:
+    if count > 1:
         found = find_niches(dataset, scorer, grid, count, config.seed)
         niches, cell_niches = (
             [_stored(*each, data, blobs) for each in zip(found.rows, found.sizes, strict=True)],

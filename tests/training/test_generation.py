@@ -56,6 +56,7 @@ def test_each_published_method_does_what_sets_it_apart(make, device, preset):
 
 def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between_cells(make, device):
     changes = {"samples_per_generation": 200, "evolution.mutation.scale": 0.3, "evolution.mutation.bound": 10}
+    changes |= {"training.centred": False, "training.weight_decay": 0}
     bench = make(changes=changes | {"evolution.exchange": False, "evolution.selection": False}, device=device)
     before, rates = bench.cells, set()
     for old, outcome in zip(before, bench.step(), strict=True):
@@ -78,6 +79,21 @@ def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
         scores[exchange] = outcomes[-1].cell.score
         assert not exchange or scores[True] < 2 * max(cell.score for cell in bench.cells[1:])
     assert scores[True] < 0.7 * scores[False]
+
+
+def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
+    bench = make(changes={"grid": "1x8", "samples_per_generation": 200}, device=device, stacked=False)
+    outcomes = bench.step()
+    assert sum(outcome.parents[0] != outcome.cell.number for outcome in outcomes) == 7
+    recipe, latents = bench.habitat.recipe, torch.randn(1, 500, 4, device=device)
+    origins = torch.stack([bench.habitat.origin(cell) for cell in range(8)])
+    means = torch.cat([Arena(recipe, 1).draw([cell.pair.average], latents).mean(1) for cell in bench.cells])
+    assert torch.cdist(means, origins).argmin(1).tolist() == list(range(8))
+
+
+def test_weight_decay_grows_as_a_cells_share_of_the_data_shrinks(make):
+    changes = [{"niches": 1}, {"niches": 4}, {"niches": 4, "data_fraction": 0.5}, {"data_fraction": 0.001}]
+    assert [make(changes=each).habitat.config.training.weight_decay for each in changes] == [0.012, 0.048, 0.096, 0.4]
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):

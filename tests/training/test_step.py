@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
 from lipnode.node.config.loading import load_config
@@ -11,6 +12,7 @@ from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset, Scaling
 from lipnode.node.gan.learner import Trainee
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP
+from lipnode.node.gan.products import use_fastest
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Lesson, Pair, Trainer
 
@@ -44,7 +46,8 @@ def lesson(recipe, seed, rate=1e-3, loss=0):
     sides = [Trainee.starting(layout.fresh(seed, recipe.device), rate) for layout in layouts]
     rivals = [[layout.fresh(seed + 10 + n, recipe.device) for n in range(1 + seed)] for layout in layouts]
     rows = torch.arange(BATCH * STEPS, device=recipe.device).roll(seed)
-    return Lesson(Pair(*sides, sides[0].weights), rows, seed, loss, *rivals)
+    origin = torch.full(SPACE.network_shape, seed / 4, device=recipe.device)
+    return Lesson(Pair(*sides, sides[0].weights), rows, seed, loss, *rivals, origin)
 
 
 def movement(before, after):
@@ -59,8 +62,15 @@ def assert_moved_alike(moved, expected, tolerance=0.02):
 @pytest.mark.parametrize("kind", ["perceptron", "dcgan"])
 @pytest.mark.parametrize("every", [1, 2])
 def test_the_step_is_an_ordinary_gan_step(device, kind, every):
-    recipe, dataset = prepare(device, f"network.kind={kind}", f"training.discriminator_every={every}")
-    given = lesson(recipe, 0)
+    recipe, dataset = prepare(
+        device,
+        f"network.kind={kind}",
+        f"training.discriminator_every={every}",
+        "training.weight_decay=1",
+        "training.betas=[0.5, 0.9]",
+    )
+    origin = torch.linspace(-1, 1, SPACE.size, device=device).view(SPACE.network_shape) * (kind == "perceptron")
+    given = lesson(recipe, 0)._replace(origin=origin)
     (trained,) = Trainer(recipe, dataset, 1).train([given])
 
     layouts = (recipe.generator, recipe.discriminator)
@@ -68,17 +78,20 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
         copy.deepcopy(layout.materialised(side.weights)) for layout, side in zip(layouts, given.pair, strict=False)
     ]
     generator, discriminator = networks
-    optimisers = [torch.optim.Adam(network.parameters(), 1e-3, recipe.training.betas) for network in networks]
+    optimisers = [
+        torch.optim.AdamW(network.parameters(), 1e-3, (0.5, 0.9), weight_decay=decay)
+        for network, decay in zip(networks, (0, 1), strict=True)
+    ]
     latents = torch.randn(STEPS, BATCH, 4, generator=torch.Generator(device).manual_seed(0), device=device)
     ones = torch.ones(BATCH, device=device)
     for step, rows in enumerate(given.rows.split(BATCH)):
         if step % every == 0:
             optimisers[1].zero_grad()
-            real, fake = dataset.batch(rows), generator(latents[step]).detach()
+            real, fake = dataset.batch(rows) - origin, generator(latents[step]).detach() - origin
             (bce(discriminator(real), ones) + bce(discriminator(fake), 0 * ones)).backward()
             optimisers[1].step()
         optimisers[0].zero_grad()
-        bce(discriminator(generator(latents[step])), ones).backward()
+        bce(discriminator(generator(latents[step]) - origin), ones).backward()
         optimisers[0].step()
     rows = [
         layout.row(dict(network.named_parameters()), device) for layout, network in zip(layouts, networks, strict=True)
@@ -112,17 +125,18 @@ def test_a_stack_trains_each_cell_as_it_would_train_alone(device, overrides):
         assert together.generator_loss == pytest.approx(alone.generator_loss, rel=1e-3, abs=1e-5)
 
 
-@pytest.mark.parametrize("loss", ["non-saturating", "relativistic"])
-def test_wide_layers_train_as_they_do_on_torchs_own_products(monkeypatch, loss):
-    recipe, dataset = prepare(torch.device("cpu"), "network.width=256", f"training.loss={loss}")
-    given = lesson(recipe, 0)
-    moved = []
-    for capability in ("AVX512", "AVX2"):
-        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda capability=capability: capability)
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            moved.append(movement(given.pair, Trainer(recipe, dataset, 1).train([given])[0].pair))
-        assert any("_linear_pointwise" in event.name for event in profile.events()) == (capability == "AVX512")
-    assert_moved_alike(*moved)
+def test_onednn_layers_have_the_values_and_the_first_and_second_gradients_of_torchs_own(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    plain = nn.Sequential(nn.Linear(192, 256), nn.Tanh(), nn.Linear(256, 200, bias=False), nn.Tanh())
+    fast, inputs, results = copy.deepcopy(plain), torch.randn(17, 192, requires_grad=True), []
+    use_fastest(fast, inputs)
+    assert nn.Linear not in map(type, fast)
+    for network in (plain, fast):
+        outputs = network(inputs)
+        (slope,) = torch.autograd.grad(outputs.sum(), inputs, create_graph=True)
+        penalised = outputs.mean() + slope.square().mean()
+        results.append([outputs, slope, *torch.autograd.grad(penalised, network.parameters())])
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("kind", ["perceptron", "dcgan"])

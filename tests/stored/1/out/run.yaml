@@ -1,6 +1,6 @@
 version: 1
-run: fdf0819c7911
-request: c4a15f1dde097fa9b28a3686142bc184658d69d3e62320901721f3a2e21dc77c
+run: d227d76e47f7
+request: 7244e49b0a42c9be9f76be78eb62925594b17805156540255098c4f9ec62828b
 config:
   dataset: files
   split: train
@@ -23,12 +23,14 @@ config:
   training:
     loss: [non-saturating]
     batch_size: 16
-    learning_rate: 0.0015
-    betas: [0.5, 0.99]
+    learning_rate: 0.002
+    betas: [0.0, 0.99]
+    weight_decay: 0.4
     discriminator_every: 1
     opponent: selected
     penalty: 0.1
     augment: false
+    centred: true
     average_decay: 0.995
     precision: auto
   evolution:
