@@ -9,6 +9,7 @@ import argparse
 import statistics
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,40 +18,50 @@ from matplotlib.figure import Figure
 from lipnode.cli.assembling import workshop
 from lipnode.node.assembly import methods, pool
 from lipnode.node.assembly.objective import Objective, Size
+from lipnode.node.data import idx
 from lipnode.node.data.packing import cache_dir
 from tests.lab import Lab, settings
 
 POOL = 220
 RANDOM = ("reo", "nreo", "random", "random-greedy", "es")
-# Separate GANs of unlike widths, latents, losses and rates. GANs that see the same data err alike, which no mixture
-# can undo, so most see their own random part of it, as in data dieting.
+SEPARATE = {"niches": 1, "evolution.exchange": "false", "evolution.selection": "false", "score_samples": 200}
+SEPARATE |= {"samples_per_generation": 7200}
+# Three GANs of each of these kinds see all the data, and keep many snapshots.
 FAMILIES = [
-    {"grid": "1x3", "network.width": 160, "training.loss": "heuristic", "network.latent": 24},
-    {"grid": "1x3", "network.width": 96, "training.loss": "hinge", "network.latent": 64},
-    {"grid": "2x3", "network.width": 128, "data_fraction": 0.03, "training.learning_rate": 1e-3},
-    {"grid": "2x3", "network.width": 128, "data_fraction": 0.01, "training.loss": "hinge", "network.latent": 16},
-    {"grid": "2x4", "network.width": 128, "data_fraction": 0.005, "network.latent": 16},
+    {"network.width": 128, "training.loss": "non-saturating", "training.learning_rate": 2e-3},
+    {"network.width": 128, "training.loss": "hinge", "network.latent": 16},
+    {"network.width": 96, "training.loss": "least-squares", "network.latent": 64},
+    {"network.width": 160, "training.loss": "heuristic", "network.latent": 24},
 ]
-SEPARATE = {
-    "niches": 1,
-    "evolution.exchange": "false",
-    "evolution.selection": "false",
-    "mixture.snapshots": 9,
-    "generations": 80,
-    "samples_per_generation": 7200,
-    "score_samples": 200,
-}
+FAMILY = {"grid": "1x3", "generations": 160, "mixture.snapshots": 22, "training.learning_rate": 1.5e-3}
+FAMILY |= {"training.betas": "[0.5, 0.99]", "training.centred": "false", "training.weight_decay": 0}
+# GANs that see the same data favour the same digits, which no mixture can undo. So each of these sees a draw of the
+# data that keeps a random part, from a half to all, of each digit.
+TILTED = 16
+ALONE = {"grid": "1x1", "generations": 96, "mixture.snapshots": 6, "network.width": 160, "scorer": "random"}
+
+
+def tilted(mnist, seed, path):
+    images, labels = idx.read_files(*idx.find_files(mnist, "MNIST", "train"))
+    rng = np.random.default_rng(seed)
+    np.save(path, images[rng.random(len(labels)) < rng.uniform(0.5, 1, 10)[labels]])
+    return path
 
 
 def train_pool(arguments):
+    def trained(name, run, seed, data):
+        node = lab.loner(name)
+        if not (node.out / "generators").is_dir():
+            words = settings(SEPARATE | run | {"seed": seed, "dataset": "files"})
+            node.train("mnist", "--data", data(), *words, workers=arguments.workers, seconds=7200)
+            node.run("result", "--all", "--out", node.out)
+        return node.out / "generators"
+
     with Lab(arguments.out) as lab:
-        for number, family in enumerate(FAMILIES):
-            node = lab.loner(f"family-{number}")
-            if not (node.out / "generators").is_dir():
-                run = settings(SEPARATE | family | {"seed": number})
-                node.train("mnist", "--data", arguments.mnist, *run, workers=arguments.workers, seconds=7200)
-                node.run("result", "--all", "--out", node.out)
-            yield node.out / "generators"
+        for seed, family in enumerate(FAMILIES):
+            yield trained(f"family-{seed}", FAMILY | family, seed, lambda: arguments.mnist)
+        for seed in range(TILTED):
+            yield trained(f"tilted-{seed}", ALONE, seed, partial(tilted, arguments.mnist, seed, lab.root / "draw.npy"))
 
 
 def row(searched, fresh, method, size, seeds, curves):

@@ -24,9 +24,10 @@ from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.packing import pack
-from lipnode.node.mixture.evaluation import Evaluator
+from lipnode.node.mixture.evaluation import PAIRED_SAMPLES, Evaluator
 from lipnode.node.scoring.judging import Judge
 from lipnode.node.scoring.making import train_classifier
+from lipnode.node.scoring.neighbours import precision_and_recall
 from tests.bench import Bench
 
 ALONE = ["evolution.exchange=false", "evolution.selection=false"]
@@ -56,6 +57,11 @@ def held_out_judge(data, device):
     scorer = train_classifier(test, seed=1).to(device)
     scorer.reference = scorer.measure(train)
     return Judge(train, scorer, device)
+
+
+def real_precision_and_recall(judge):
+    rows = torch.randperm(len(judge.dataset), generator=torch.Generator().manual_seed(0))[: 2 * PAIRED_SAMPLES]
+    return precision_and_recall(*(judge.scorer(judge.dataset.batch(half))[0] for half in rows.chunk(2)))
 
 
 def trial(name, seed, arguments, evaluator, folder):
@@ -143,7 +149,9 @@ def main():
                     except BaseException:
                         path.unlink()
                         raise
-    print(f"Judged by {judge.scorer.name} on 10,000 samples.\n")
+    precision, recall = real_precision_and_recall(judge)
+    print(f"Judged by {judge.scorer.name} on 10,000 samples.")
+    print(f"Other real samples have precision {precision:.3f} and recall {recall:.3f}.\n")
     report(arguments.out, arguments.budget)
 
 

@@ -34,18 +34,21 @@ def losses(folder, arguments):
 
 
 def small(folder, arguments):
-    """`auto` is the grid for two cores. Closeness is the median distance in pixels to the nearest training image."""
-    images, labels = (array[:1000] for array in idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train")))
-    np.savez(folder / "labelled.npz", x=images, y=labels)
-    np.savez(folder / "unlabelled.npz", x=images)
-    judge = open_judge(arguments.mnist, arguments.scorer, None, "test", "cpu")
-    evaluator, train = Evaluator(judge), torch.tensor(images).flatten(1) / 255
+    """`auto` is the grid for two cores.
 
-    def closeness(samples):
-        return nearest(samples.flatten(1) / 255, train)[0].median().item()
+    Blurred samples lie close to any digits. Memorised ones lie closer to the training images than to as many others.
+    """
+    images, labels = (array[:2000] for array in idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train")))
+    np.savez(folder / "labelled.npz", x=images[:1000], y=labels[:1000])
+    np.savez(folder / "unlabelled.npz", x=images[:1000])
+    evaluator = Evaluator(open_judge(arguments.mnist, arguments.scorer, None, "test", "cpu"))
 
-    print(f"Held-out digits lie at {closeness(judge.dataset.samples[:2000]):.2f}.\n")
-    print("| Data | Grid | FID on held-out data | Distance to the training images |\n|---|---|--:|--:|")
+    def distances(samples):
+        sets = (torch.tensor(images).flatten(1) / 255).chunk(2)
+        return [nearest(samples.flatten(1) / 255, each)[0].median().item() for each in sets]
+
+    print("| Data | Grid | FID on held-out data | Distance to the training images | To 1,000 others |")
+    print("|---|---|--:|--:|--:|")
     for data in "labelled", "unlabelled":
         for grid in "1x1", "auto":
             results = []
@@ -54,9 +57,9 @@ def small(folder, arguments):
                 bench = Bench(folder, config, folder / f"{data}.npz")
                 bench.advance(arguments.generations)
                 mixture = bench.mixture()
-                results.append((evaluator.figures(mixture, 5000, 0).fid, closeness(mixture.sample(2000, 0))))
-            fid, distance = map(statistics.median, zip(*results, strict=True))
-            print(f"| {data} | {bench.habitat.plan.grid} | {fid:.1f} | {distance:.2f} |", flush=True)
+                results.append((evaluator.figures(mixture, 5000, 0).fid, *distances(mixture.sample(2000, 0))))
+            fid, seen, unseen = map(statistics.median, zip(*results, strict=True))
+            print(f"| {data} | {bench.habitat.plan.grid} | {fid:.1f} | {seen:.2f} | {unseen:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ class Recipe:
             else torch.float32,
             fast_networks and all(name in LOSSES for name in training.loss),
             # BEGAN's discriminator must be able to draw what it sees.
-            training.centred and config.network.kind == "perceptron" and "began" not in training.loss,
+            training.centred is not False and config.network.kind == "perceptron" and "began" not in training.loss,
         )
 
     def stack(self, layout: Layout, cells: int) -> Stack:

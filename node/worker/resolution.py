@@ -13,7 +13,7 @@ from lipnode.node.gan import networks
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.orders import Resolve
 from lipnode.node.scoring.making import scorer_for
-from lipnode.node.scoring.niches import automatic_count, find_niches
+from lipnode.node.scoring.niches import MIN_NICHE_SAMPLES, automatic_count, find_niches
 from lipnode.node.store import rows
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Niche, Packed, Plan, Request
@@ -42,9 +42,17 @@ def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> 
         raise InputError("training.augment is for images")
     if augment == "auto":
         augment = data.space.is_image and network.kind != "perceptron" and data.count < _SMALL_DATASET
-    if (decay := config.training.weight_decay) == "auto":
-        decay = round(min(_MOST_DECAY, _DECAY_TIMES_SAMPLES * niches / (data.count * config.data_fraction)), 4)
-    training = config.training.model_copy(update={"augment": augment, "weight_decay": decay})
+    share = data.count * config.data_fraction / niches
+    chosen = {
+        "augment": augment,
+        # Augmentation already keeps a discriminator from memorising, and with decay as well it learns nothing.
+        "weight_decay": 0.0 if augment else round(min(_MOST_DECAY, _DECAY_TIMES_SAMPLES / share), 4),
+        # A centred discriminator learns so fast that it has a small dataset by heart before the generator is any good.
+        "centred": share >= MIN_NICHE_SAMPLES,
+    }
+    training = config.training.model_copy(
+        update={key: value for key, value in chosen.items() if getattr(config.training, key) == "auto"}
+    )
     config = config.model_copy(update={"network": network, "training": training})
     Recipe.of(config, data.space, torch.device("cpu")).rehearse()
     return config

@@ -91,9 +91,19 @@ def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
     assert torch.cdist(means, origins).argmin(1).tolist() == list(range(8))
 
 
-def test_weight_decay_grows_as_a_cells_share_of_the_data_shrinks(make):
-    changes = [{"niches": 1}, {"niches": 4}, {"niches": 4, "data_fraction": 0.5}, {"data_fraction": 0.001}]
-    assert [make(changes=each).habitat.config.training.weight_decay for each in changes] == [0.012, 0.048, 0.096, 0.4]
+@pytest.mark.parametrize(
+    ("changes", "weight_decay", "centred"),
+    [
+        ({"niches": 1}, 0.012, True),
+        ({"niches": 4, "data_fraction": 0.5}, 0.096, True),
+        ({"data_fraction": 0.01}, 0.4, False),
+        ({"data_fraction": 0.01, "training.weight_decay": 0.1, "training.centred": True}, 0.1, True),
+        ({"dataset": "shapes", "niches": 1, "training.augment": True}, 0, True),
+    ],
+)
+def test_the_guards_against_memorising_follow_from_a_cells_share(make, changes, weight_decay, centred):
+    habitat = make(changes=changes).habitat
+    assert (habitat.config.training.weight_decay, habitat.recipe.centred) == (weight_decay, centred)
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):

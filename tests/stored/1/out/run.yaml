@@ -1,6 +1,6 @@
 version: 1
-run: d227d76e47f7
-request: 7244e49b0a42c9be9f76be78eb62925594b17805156540255098c4f9ec62828b
+run: 61049f487340
+request: 0251ef8c0155eeb6f91f5ea8ef32df31b572816baba04b20b5441f4dfa7ddffc
 config:
   dataset: files
   split: train
@@ -30,7 +30,7 @@ config:
     opponent: selected
     penalty: 0.1
     augment: false
-    centred: true
+    centred: false
     average_decay: 0.995
     precision: auto
   evolution:
