@@ -36,15 +36,15 @@ FAMILIES = [
 FAMILY = {"grid": "1x3", "generations": 160, "mixture.snapshots": 22, "training.learning_rate": 1.5e-3}
 FAMILY |= {"training.betas": "[0.5, 0.99]", "training.centred": "false", "training.weight_decay": 0}
 # GANs that see the same data favour the same digits, which no mixture can undo. So each of these sees a draw of the
-# data that keeps a random part, from a half to all, of each digit.
-TILTED = 16
+# data that keeps a random part of each digit, and at least this much.
+TILTS = [0.5] * 16 + [0.2] * 8
 ALONE = {"grid": "1x1", "generations": 96, "mixture.snapshots": 6, "network.width": 160, "scorer": "random"}
 
 
 def tilted(mnist, seed, path):
     images, labels = idx.read_files(*idx.find_files(mnist, "MNIST", "train"))
     rng = np.random.default_rng(seed)
-    np.save(path, images[rng.random(len(labels)) < rng.uniform(0.5, 1, 10)[labels]])
+    np.save(path, images[rng.random(len(labels)) < rng.uniform(TILTS[seed], 1, 10)[labels]])
     return path
 
 
@@ -60,7 +60,7 @@ def train_pool(arguments):
     with Lab(arguments.out) as lab:
         for seed, family in enumerate(FAMILIES):
             yield trained(f"family-{seed}", FAMILY | family, seed, lambda: arguments.mnist)
-        for seed in range(TILTED):
+        for seed in range(len(TILTS)):
             yield trained(f"tilted-{seed}", ALONE, seed, partial(tilted, arguments.mnist, seed, lab.root / "draw.npy"))
 
 
