@@ -43,7 +43,10 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 class _Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        return _product(inputs, self.weight, self.bias) if inputs.ndim == 2 else super().forward(inputs)
+        # A plugin's network may give a layer sequences, or run it under autocast.
+        if inputs.ndim != 2 or torch.is_autocast_enabled("cpu"):
+            return super().forward(inputs)
+        return _product(inputs, self.weight, self.bias)
 
 
 def use_fastest(network: nn.Module, like: Tensor) -> None:
