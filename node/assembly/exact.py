@@ -19,6 +19,7 @@ from lipnode.node.scoring.profile import Array
 _TIE = 1e-7
 _LINEAR_FITS, _CONVEX_FITS = 150_000, 3000
 _POLISHED = 300
+_PATIENCE = 120
 
 
 def solve(objective: Objective, size: Size, seconds: float, effort: float = 1) -> Solution:
@@ -154,7 +155,7 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
         tried, complete = [(best_singles(objective, 1)[0],)], True
     else:
         tried, complete = supports.search(
-            fit, objective.size, size.most, heaviest, int(effort * _CONVEX_FITS), deadline
+            fit, objective.size, size.most, heaviest, int(effort * _CONVEX_FITS), deadline, _PATIENCE
         )
     found = [polished(support) for support in tried[: 200 if complete else 5]]
     best = min(found, key=lambda each: each.value)

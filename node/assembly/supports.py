@@ -14,11 +14,16 @@ from lipnode.node.scoring.profile import Array
 Fit = Callable[[Sequence[int]], tuple[float, Array, Array]]
 Support = tuple[int, ...]
 
+_NOISE = 1e-3
+
 
 def search(
-    fit: Fit, pool: int, size: int, start: Sequence[int], fits: int, deadline: float
+    fit: Fit, pool: int, size: int, start: Sequence[int], fits: int, deadline: float, patience: float = math.inf
 ) -> tuple[list[Support], bool]:
-    """The supports tried, best first, and whether they were all that there are."""
+    """The supports tried, best first, and whether they were all that there are.
+
+    The search ends early after `patience` rounds that gained less than the noise in any profile.
+    """
     tried: dict[Support, float] = {}
     if math.comb(pool, size) <= fits:
         for support in itertools.combinations(range(pool), size):
@@ -27,7 +32,8 @@ def search(
                 break
         return sorted(tried, key=tried.__getitem__), len(tried) == math.comb(pool, size)
     rng, current, value, stuck = random.Random(0), list(start[:size]), math.inf, 0
-    for _ in range(fits // 3):
+    best, best_round = math.inf, 0
+    for number in range(fits // 3):
         # Drop a few members, and refill with some of those that the rest lack most.
         kept = rng.sample(
             current, max(1, len(current) - rng.choice((1, 1, 2, 3))) if value < math.inf else len(current)
@@ -45,6 +51,8 @@ def search(
             current, value, stuck = kept, tried[support], 0
         elif stuck > 40 * size:
             current, value, stuck = [rng.randrange(pool)], math.inf, 0
-        if time.monotonic() > deadline:
+        if tried[support] + _NOISE * abs(tried[support]) < best:
+            best, best_round = tried[support], number
+        if time.monotonic() > deadline or number - best_round > patience:
             break
     return sorted(tried, key=tried.__getitem__), False
