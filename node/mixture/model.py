@@ -103,12 +103,14 @@ class Mixture(nn.Module):
             counts = _apportion(left / max(1, left.sum()), min(size, n - start))
             left -= counts
             samples = torch.empty(counts.sum(), *space.shape, device=device, dtype=scaling.stored_dtype)
-            places = torch.from_numpy(rng.permutation(len(samples))).to(device).split(counts.tolist())
+            filled = 0
             for index in np.flatnonzero(counts).tolist():
-                batches = self.draw(index, len(places[index]), derive_seed(seed, block, index))
-                for batch, rows in zip(batches, places[index].split(space.batch_on(device.type)), strict=True):
-                    samples.flatten(1).index_copy_(0, rows, scaling.to_stored(batch).flatten(1))
-            yield samples
+                for batch in self.draw(index, int(counts[index]), derive_seed(seed, block, index)):
+                    samples[filled : filled + len(batch)] = scaling.to_stored(batch)
+                    filled += len(batch)
+            # Gathering copies whole rows, where scattering would copy each value alone.
+            order = torch.from_numpy(rng.permutation(len(samples)).argsort()).to(device)
+            yield samples.flatten(1).index_select(0, order).view(samples.shape)
 
     def draw(self, index: int, n: int, seed: int) -> Iterator[Tensor]:
         """One generator's samples in batches, as networks see them. The latents are the same on every device."""
