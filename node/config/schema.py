@@ -67,7 +67,7 @@ class Training(Settings):
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     """Adam's decay rates."""
     weight_decay: Auto | Fraction = "auto"
-    """The discriminator's, as in AdamW, `auto` is 1,200 over a cell's samples, at most 0.4, or 0 with `augment`."""
+    """The discriminator's, as in AdamW. `auto` is 1,200 over a cell's samples, at most 0.4, or 0 with `augment`."""
     discriminator_every: Annotated[Count, Field(le=16)] = 1
     """The discriminator steps on every nth batch."""
     opponent: Literal["selected", "random"] = "selected"

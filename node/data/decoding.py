@@ -1,6 +1,6 @@
 """Decodes picture files on all cores, in order and in flat memory.
 
-Workers write their pixels into a ring of shared buffers: sending them through a pipe would cost a third as much again.
+Workers write their pixels into a ring of shared buffers, which spares pickling them and copying them through a pipe.
 """
 
 import functools
