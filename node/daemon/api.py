@@ -227,7 +227,8 @@ def _is_for_cluster(request: web.Request) -> bool:
 async def _body(request: web.Request) -> bytes:
     if (request.content_length or 0) > gossip.MAX_BYTES:
         raise web.HTTPRequestEntityTooLarge(gossip.MAX_BYTES, request.content_length or 0)
-    return await asyncio.wait_for(request.read(), _BODY_SECONDS)
+    async with asyncio.timeout(_BODY_SECONDS):
+        return await request.read()
 
 
 def _document(document: Document) -> web.Response:

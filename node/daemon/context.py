@@ -1,18 +1,16 @@
 """What the parts of one daemon share."""
 
 import asyncio
-import logging
 import random
 import secrets
 import socket
 import ssl
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from lipnode.node.daemon.links import LinkError, Links, now
+from lipnode.node.daemon.links import Links, now
 from lipnode.node.daemon.transfers import Transfers
-from lipnode.node.errors import DamagedError
 from lipnode.node.options import NodeOptions, usable_cores
 from lipnode.node.store.state import StateDir
 from lipnode.protocol.peer import Peer
@@ -21,39 +19,7 @@ from lipnode.protocol.runs import short_hash
 from lipnode.protocol.steward import Steward
 from lipnode.protocol.timing import Timing
 
-logger = logging.getLogger(__name__)
-
 T = TypeVar("T")
-
-
-class Chores:
-    """Background tasks, at most one for each key. One that a peer lets down just ends, to be asked for again."""
-
-    def __init__(self, fail: Callable[[BaseException], None]) -> None:
-        self._fail = fail
-        self._tasks: dict[Hashable, asyncio.Task[object]] = {}
-
-    def start(self, key: Hashable, work: Callable[[], Coroutine[None, None, object]]) -> None:
-        if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(work())
-            self._tasks[key].add_done_callback(lambda _: self._ended(key))
-
-    def cancel(self, key: Hashable) -> None:
-        if key in self._tasks:
-            self._tasks[key].cancel()
-
-    async def close(self) -> None:
-        for task in (tasks := list(self._tasks.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _ended(self, key: Hashable) -> None:
-        task = self._tasks.pop(key)
-        error = None if task.cancelled() else task.exception()
-        if isinstance(error, LinkError | DamagedError):
-            logger.debug("%s will be tried again: %s", key, error)
-        elif error:
-            self._fail(error)
 
 
 class Context:

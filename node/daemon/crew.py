@@ -12,7 +12,8 @@ from functools import partial
 
 import psutil
 
-from lipnode.node.daemon.context import Chores, Context
+from lipnode.node.daemon.chores import Chores
+from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.links import LinkError
 from lipnode.node.daemon.process import WorkerProcess
 from lipnode.node.daemon.speed import Speed

@@ -11,7 +11,8 @@ from aiohttp import web
 from lipnode.node import trust
 from lipnode.node.daemon import monitoring, overview
 from lipnode.node.daemon.api import Api
-from lipnode.node.daemon.context import Chores, Context
+from lipnode.node.daemon.chores import Chores
+from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.crew import Crew
 from lipnode.node.daemon.engagement import Engagement
 from lipnode.node.daemon.links import now
@@ -116,7 +117,8 @@ class Daemon:
                     return await self._save_runs(at_once=True)
                 await asyncio.sleep(_SHORTEST_REVIEW_SECONDS)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(context.changed.wait(), context.peer.timing.round / 2)
+                    async with asyncio.timeout(context.peer.timing.round / 2):
+                        await context.changed.wait()
             raise context.failure
         finally:
             await self._say_goodbye()

@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import partial
 
 from lipnode.node.daemon import finale
-from lipnode.node.daemon.context import Chores, Context
+from lipnode.node.daemon.chores import Chores
+from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.crew import Crew, Worker
 from lipnode.node.daemon.dataset import DatasetFetch
 from lipnode.node.daemon.links import LinkError, MissingError

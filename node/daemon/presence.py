@@ -8,7 +8,8 @@ import socket
 from contextlib import suppress
 from functools import partial
 
-from lipnode.node.daemon.context import Chores, Context
+from lipnode.node.daemon.chores import Chores
+from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.discovery import Discovery, Sighting, interface_hosts
 from lipnode.node.errors import InputError
 from lipnode.node.options import DEFAULT_PORT, Address

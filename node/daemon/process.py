@@ -38,7 +38,7 @@ class WorkerProcess:
         assert process.stdout
         try:
             patience: float = _START_SECONDS
-            while (line := await asyncio.wait_for(process.stdout.readline(), patience)).endswith(b"\n"):
+            while (line := await _line(process.stdout, patience)).endswith(b"\n"):
                 patience, report = hang_seconds, FROM_WORKER.validate_json(line)
                 if isinstance(report, Fault):
                     return report
@@ -59,7 +59,8 @@ class WorkerProcess:
             with suppress(ProcessLookupError):
                 process.kill()
             with suppress(TimeoutError):  # A process that is stuck in a driver may never be reaped.
-                await asyncio.wait_for(process.wait(), 2)
+                async with asyncio.timeout(2):
+                    await process.wait()
 
     def order(self, orders: Orders) -> None:
         if orders != self._orders and self._send(orders):
@@ -77,3 +78,8 @@ class WorkerProcess:
             return False
         self._process.stdin.write(message.model_dump_json().encode() + b"\n")
         return True
+
+
+async def _line(stream: asyncio.StreamReader, seconds: float) -> bytes:
+    async with asyncio.timeout(seconds):
+        return await stream.readline()

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import aiohttp
 
+from lipnode.node.daemon.chores import end_all
 from lipnode.node.daemon.links import LinkError, Links, MissingError
 from lipnode.node.errors import DamagedError
 from lipnode.node.store.blobs import MAX_BLOB_BYTES, Blobs, Draft
@@ -55,9 +56,7 @@ class Transfers:
         self.bytes_fetched: Counter[str] = Counter()
 
     async def close(self) -> None:
-        for task in (tasks := list(self._running.values())):
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await end_all(self._running.values())
 
     @contextmanager
     def pinning(self, blobs: Iterable[str]) -> Iterator[None]:
