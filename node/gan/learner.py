@@ -45,8 +45,7 @@ class Learner:
         self.network = Stack(layout, self.weights.to(dtype), learns=True)
         self._betas, self._weight_decay = betas, weight_decay
         self._gradients = list(layout.views(self._gradient.squeeze(0)).values())
-        self._adam_rows = [list(rows) for rows in (self._direction, self._gradient, self._first, self._second)]
-        self._adam_steps = list(self.steps[:, 0])
+        self._adam_rows = [list(rows) for rows in (self._gradient, self._first, self._second, self.steps[:, 0])]
 
     def load(self, trainees: Sequence[Trainee]) -> None:
         weights, first, second, steps, rates = zip(*trainees, strict=True)
@@ -65,23 +64,29 @@ class Learner:
         gradients = torch.autograd.grad(losses.sum(), self.network.parameters, materialize_grads=True)
         for target, gradient in zip(self._gradients, gradients, strict=True):
             target.copy_(gradient)
-        # The fused kernel takes a single rate, so it adds a step at rate 1 to the decay, and each cell scales its row.
-        torch.mul(self.weights, -self._weight_decay, out=self._direction)
-        directions, rows, first, second = self._adam_rows
-        beta1, beta2 = self._betas
-        adam(
-            *(directions, rows, first, second, [], self._adam_steps),
-            fused=True,
-            amsgrad=False,
-            beta1=beta1,
-            beta2=beta2,
-            lr=1.0,
-            weight_decay=0.0,
-            eps=1e-8,
-            maximize=False,
-        )
-        self.weights.addcmul_(self._direction, self.rates)
+        if len(self.weights) == 1 and self.weights.is_cpu:
+            self._adam(self.weights, self.rates.item(), self._weight_decay)
+        else:
+            # The kernel takes a single rate, so it adds a step at rate 1 to the decay, and each cell scales its row.
+            self._adam(torch.mul(self.weights, -self._weight_decay, out=self._direction), 1.0, 0.0)
+            self.weights.addcmul_(self._direction, self.rates)
         self.refresh()
 
     def refresh(self) -> None:
         self.network.rows.copy_(self.weights)
+
+    def _adam(self, moved: Tensor, rate: float, weight_decay: float) -> None:
+        gradients, first, second, steps = self._adam_rows
+        beta1, beta2 = self._betas
+        adam(
+            *(list(moved), gradients, first, second, [], steps),
+            fused=True,
+            decoupled_weight_decay=True,
+            amsgrad=False,
+            beta1=beta1,
+            beta2=beta2,
+            lr=rate,
+            weight_decay=weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
