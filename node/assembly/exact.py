@@ -5,6 +5,7 @@ TVD is a linear programme in the weights, and mixed-integer under a size limit. 
 
 import time
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,7 @@ from lipnode.node.scoring.profile import Array
 _TIE = 1e-7
 _LINEAR_FITS, _CONVEX_FITS = 150_000, 3000
 _POLISHED = 300
-_PATIENCE = 120
+_PATIENCE = 400
 
 
 def solve(objective: Objective, size: Size, seconds: float, effort: float = 1) -> Solution:
@@ -87,9 +88,9 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
         gaps = np.hstack([objective.pool.histogram - objective.target, np.ones((objective.size, 1))])
         wanted = np.eye(gaps.shape[1])[-1]
 
-        def fit(members: Sequence[int]) -> tuple[float, Array, Array]:
+        def fit(members: Sequence[int]) -> tuple[float, Array]:
             weights, distance = nnls((chosen := gaps[list(members)]).T, wanted)
-            return distance, weights, gaps @ (weights @ chosen - wanted)
+            return distance, gaps @ (weights @ chosen - wanted)
 
         until = time.monotonic() + 0.4 * (deadline - time.monotonic())
         fits = min(int(effort * _LINEAR_FITS), 1000 * objective.size)
@@ -129,24 +130,31 @@ def _least_fid_among_ties(objective: Objective, members: Sequence[int], start: S
 def _least_smooth(objective: Objective, size: Size, deadline: float, effort: float) -> Solution:
     pool = objective.pool
 
-    def fit(members: Sequence[int], floor: float = size.floor, steps: int = 25) -> tuple[float, Array, Array]:
+    @cache
+    def descended(members: supports.Support, floor: float, steps: int, least_gain: float) -> tuple[Solution, Array]:
+        """With the slope by every generator. A convex objective lies above its tangent plane: that is the bound."""
         rows, count = np.array(members), len(members)
         part, everyone = pool.pick(rows), np.zeros(objective.size)
-        floors = np.full(count, floor)
-        everyone[rows] = minimise_on_simplex(
-            lambda w: objective.smooth(part, w), np.full(count, 1 / count), floors, steps
+        weights = everyone[rows] = minimise_on_simplex(
+            partial(objective.smooth, part), np.full(count, 1 / count), np.full(count, floor), steps, least_gain
         )
         value, slope = objective.smooth(pool, everyone)
-        return value, everyone[rows], slope
+        least_slope = slope[rows].min() * (1 - floor * count) + floor * slope[rows].sum()
+        return solution(value, members, weights, value + float(least_slope - slope[rows] @ weights)), slope
 
-    def polished(members: Sequence[int], floor: float = size.floor) -> Solution:
-        """For a convex objective, nothing lies below the tangent plane: that is the bound."""
-        value, weights, slope = fit(members, floor, 1000)
-        least_slope = slope[list(members)].min() * (1 - floor * len(members)) + floor * slope[list(members)].sum()
-        bound = value + float(least_slope - slope[list(members)] @ weights)
-        return solution(objective(members, weights), members, weights, None if "is" in objective.terms else bound)
+    def rough(members: Sequence[int]) -> tuple[Solution, Array]:
+        return descended(tuple(sorted(members)), size.floor, 25, 1e-4)
 
-    relaxed = polished(range(objective.size), 0)
+    def fit(members: Sequence[int]) -> tuple[float, Array]:
+        found, slope = rough(members)
+        return found.value, slope
+
+    def polished(members: supports.Support, floor: float = size.floor) -> Solution:
+        found = descended(members, floor, 1000, 1e-12)[0]
+        bound = None if "is" in objective.terms else found.bound
+        return found._replace(value=objective(found.members, found.weights), bound=bound)
+
+    relaxed = polished(tuple(range(objective.size)), 0)
     if len(relaxed.members) <= size.most and not size.fixed:
         return relaxed
     heaviest = [member for _, member in sorted(zip(relaxed.weights, relaxed.members, strict=True), reverse=True)]
@@ -157,9 +165,14 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
         tried, complete = supports.search(
             fit, objective.size, size.most, heaviest, int(effort * _CONVEX_FITS), deadline, _PATIENCE
         )
-    found = [polished(support) for support in tried[: 200 if complete else 5]]
+    found = list(map(polished, tried[:5]))
+    if complete:
+        # Only a support whose bound is below the best so far can still win.
+        least = min(each.value for each in found)
+        rivals = [support for support in tried[5:] if (rough(support)[0].bound or 0) < least]
+        found += map(polished, rivals[:_POLISHED])
+        complete = len(rivals) <= _POLISHED
     best = min(found, key=lambda each: each.value)
     if relaxed.bound is None:
         return best
-    every = complete and len(found) == len(tried)
-    return best._replace(bound=max(relaxed.bound, min(each.bound or 0 for each in found)) if every else relaxed.bound)
+    return best._replace(bound=max(relaxed.bound, min(each.bound or 0 for each in found) if complete else -np.inf))

@@ -10,8 +10,8 @@ import numpy as np
 
 from lipnode.node.scoring.profile import Array
 
-# The value of the best weights on some members, those weights, and the value's slope for every generator of the pool.
-Fit = Callable[[Sequence[int]], tuple[float, Array, Array]]
+# The value of the best weights on some members, and that value's slope for every generator of the pool.
+Fit = Callable[[Sequence[int]], tuple[float, Array]]
 Support = tuple[int, ...]
 
 _NOISE = 1e-3
@@ -39,7 +39,7 @@ def search(
             current, max(1, len(current) - rng.choice((1, 1, 2, 3))) if value < math.inf else len(current)
         )
         while len(kept) < size:
-            slope = fit(kept)[2]
+            slope = fit(kept)[1].copy()
             slope[kept] = np.inf
             rank = min(int(rng.expovariate(1 / rng.choice((1, 4, 16)))), pool - len(kept) - 1)
             kept.append(int(np.argpartition(slope, rank)[rank]))

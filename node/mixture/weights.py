@@ -13,8 +13,13 @@ _NEGLIGIBLE = 0.02
 Smooth = Callable[[Array], tuple[float, Array]]
 
 
-def minimise_on_simplex(function: Smooth, start: Array, floors: Array | None = None, steps: int = 300) -> Array:
-    """Minimise over weights that sum to 1, each at least its floor. Weights that do not help end at exactly that."""
+def minimise_on_simplex(
+    function: Smooth, start: Array, floors: Array | None = None, steps: int = 300, least_gain: float = 1e-12
+) -> Array:
+    """Minimise over weights that sum to 1, each at least its floor. Weights that do not help end at exactly that.
+
+    It ends with a step that gains less than `least_gain` of the value at the start.
+    """
     from scipy.optimize import minimize  # A quarter of a second that training cells never need.
 
     base = np.zeros_like(start) if floors is None else floors
@@ -25,7 +30,7 @@ def minimise_on_simplex(function: Smooth, start: Array, floors: Array | None = N
         value, slope = function(base + free * parts / total)
         return value / unit, free * (slope - slope @ parts / total) / total / unit
 
-    options = {"maxiter": steps, "ftol": 1e-12, "gtol": 1e-9}
+    options = {"maxiter": steps, "ftol": least_gain, "gtol": 1e-9}
     bounds = [(0, None)] * len(start)
     parts = minimize(unconstrained, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x  # type: ignore[call-overload]
     weights: Array = base + free * parts / parts.sum()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import linprog
+from scipy.optimize import linprog, minimize_scalar
 
 from lipnode.node.assembly import genetic, methods
 from lipnode.node.assembly.objective import Objective, Size
@@ -56,6 +56,17 @@ def test_exact_fid_is_at_least_as_good_as_a_fine_grid(seed, most):
     found = methods.solve(goal, "exact", Size(most))
     grid = min(goal(range(4), weights) for weights in simplex(4, 16) if np.count_nonzero(weights) <= most)
     assert grid - 0.05 < found.value <= grid + 1e-6
+    assert found.is_proven
+
+
+def test_exact_fid_proves_the_best_of_hundreds_of_pairs():
+    goal = objective(24, 2, "fid")
+    found = methods.solve(goal, "exact", Size(2))
+    lines = (
+        minimize_scalar(lambda part, pair=pair: goal(pair, [part, 1 - part]), bounds=(0, 1))
+        for pair in itertools.combinations(range(24), 2)
+    )
+    assert found.value == pytest.approx(min(line.fun for line in lines), rel=1e-6)
     assert found.is_proven
 
 
