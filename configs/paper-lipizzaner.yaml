@@ -19,6 +19,7 @@ training:
   discriminator_every: 2
   # The original code trains the selected pair together. The papers' text draws an opponent for each batch: `random`.
   opponent: selected
+  augment: false
   centred: false
   average_decay: 0
 evolution:

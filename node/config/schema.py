@@ -67,7 +67,7 @@ class Training(Settings):
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     """Adam's decay rates."""
     weight_decay: Auto | Fraction = "auto"
-    """The discriminator's, as in AdamW. `auto` is 1,200 over a cell's samples, at most 0.4, or 0 with `augment`."""
+    """The discriminator's, as in AdamW. `auto` is 1,200 over a cell's samples, at most 0.4; less with `augment`."""
     discriminator_every: Annotated[Count, Field(le=16)] = 1
     """The discriminator steps on every nth batch."""
     opponent: Literal["selected", "random"] = "selected"
@@ -75,9 +75,9 @@ class Training(Settings):
     penalty: Positive = 0.1
     """The weight of the gradient penalty of `wgan-gp`, `dragan` and `relativistic`."""
     augment: Auto | bool = "auto"
-    """Differentiable augmentation. `auto` is on for convolutional networks and fewer than 20,000 images."""
+    """Differentiable augmentation. `auto` is on under 20,000 images, or for a perceptron under 2,000 a cell."""
     centred: Auto | bool = "auto"
-    """A perceptron starts at its niche's mean, and is judged relative to it. `auto` is on from 2,000 samples a cell."""
+    """A perceptron starts at its niche's mean, and is judged relative to it. `auto` is on, except for scant data."""
     average_decay: Decay = 0.995
     """The decay of the averaged generator, which is the one that is scored and kept. 0 turns it off."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"

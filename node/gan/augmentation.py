@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 
-def augment(images: Tensor) -> Tensor:
+def distort(images: Tensor) -> Tensor:
     """Each of cells×batch×C×H×W images gets its own draw."""
     x = images.movedim(2, -1).flatten(0, 1)
     count, height, width, channels = x.shape
@@ -21,14 +21,31 @@ def augment(images: Tensor) -> Tensor:
     offset = (gain - colour) * grey + ((1 - gain) * grey.mean((1, 2), keepdim=True) + brightness - 0.5)
     x = torch.addcmul(offset.to(x.dtype)[..., None], x, colour.to(x.dtype)[..., None])
 
-    # A shift of up to an eighth is a shift of the flattened image, after which what wrapped around is blanked.
-    down, right = (((2 * (side // 8) + 1) * draw).long() - side // 8 for side, draw in ((height, down), (width, right)))
-    reach, size = (height // 8 * width + width // 8) * channels, height * width * channels
+    x, inside = _moved(x, down, right, 8)
+    rows, columns = torch.arange(height, device=x.device)[:, None], torch.arange(width, device=x.device)
+    cut = ((rows - top * height).abs() < height / 4) & ((columns - left * width).abs() < width / 4)
+    return _blanked(x, inside & ~cut, len(images))
+
+
+def nudge(images: Tensor) -> Tensor:
+    """Only a slight translation. A perceptron learns every position apart, and more than this swamps it."""
+    x = images.movedim(2, -1).flatten(0, 1)
+    down, right = torch.rand(2, len(x), 1, 1, device=x.device)
+    return _blanked(*_moved(x, down, right, 12), len(images))
+
+
+def _moved(x: Tensor, down: Tensor, right: Tensor, parts: int) -> tuple[Tensor, Tensor]:
+    """N×H×W×C images moved by up to a side over `parts`, for draws in [0, 1), and the pixels that did not wrap."""
+    count, height, width, channels = x.shape
+    most_down, most_right = height // parts, width // parts
+    down, right = (((2 * most + 1) * draw).long() - most for most, draw in ((most_down, down), (most_right, right)))
+    # A shift of an image is a shift of the flattened image.
+    reach, size = (most_down * width + most_right) * channels, height * width * channels
     start = reach + (down * width + right).view(count, 1) * channels
     x = pad(x.flatten(1), (reach, reach)).gather(1, start + torch.arange(size, device=x.device)).view(x.shape)
+    rows, columns = torch.arange(height, device=x.device)[:, None] + down, torch.arange(width, device=x.device) + right
+    return x, (rows >= 0) & (rows < height) & ((columns >= 0) & (columns < width))
 
-    rows, columns = torch.arange(height, device=x.device)[:, None], torch.arange(width, device=x.device)
-    inside = (rows + down >= 0) & (rows + down < height) & ((columns + right >= 0) & (columns + right < width))
-    cut = ((rows - top * height).abs() < height / 4) & ((columns - left * width).abs() < width / 4)
-    kept: Tensor = x * (inside & ~cut).to(x.dtype)[..., None]
-    return kept.view(*images.shape[:2], *x.shape[1:]).movedim(-1, 2)
+
+def _blanked(x: Tensor, kept: Tensor, cells: int) -> Tensor:
+    return (x * kept.to(x.dtype)[..., None]).view(cells, -1, *x.shape[1:]).movedim(-1, 2)

@@ -1,6 +1,7 @@
 """What a run trains, made concrete for one device."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from lipnode.node.config.schema import RunConfig, Training
 from lipnode.node.config.space import Space
 from lipnode.node.errors import InputError
+from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.gan.losses import LOSSES, Loss, find_loss
 from lipnode.node.gan.networks import build_discriminator, build_generator, plugged_in
 from lipnode.node.gan.stack import Layout, Stack
@@ -30,12 +32,16 @@ class Recipe:
     # Whether everything is known to run in a stack and in a CUDA graph.
     accelerated: bool
     centred: bool
+    weight_decay: float
+    augmentation: Callable[[Tensor], Tensor] | None
 
     @classmethod
     def of(cls, config: RunConfig, space: Space, device: torch.device) -> Self:
+        """What a plan has not yet resolved is taken as for unlimited data."""
         training, architecture = config.training, plugged_in(config.network)
         rounds = -(-config.samples_per_generation // (training.batch_size * training.discriminator_every))
         fast_networks = architecture is None or architecture.accelerated
+        is_perceptron = config.network.kind == "perceptron"
         return cls(
             training,
             space,
@@ -50,7 +56,9 @@ class Recipe:
             else torch.float32,
             fast_networks and all(name in LOSSES for name in training.loss),
             # BEGAN's discriminator must be able to draw what it sees.
-            training.centred is not False and config.network.kind == "perceptron" and "began" not in training.loss,
+            training.centred is not False and is_perceptron and "began" not in training.loss,
+            0 if training.weight_decay == "auto" else training.weight_decay,
+            (nudge if is_perceptron else distort) if training.augment is True else None,
         )
 
     def stack(self, layout: Layout, cells: int) -> Stack:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from lipnode.node.gan.augmentation import augment
 from lipnode.node.gan.learner import Learner
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP, Loss, rebalanced
 from lipnode.node.gan.recipe import Recipe
@@ -20,8 +19,9 @@ class Step:
         training, device = recipe.training, recipe.device
         self._training = training
         self.generator = Learner(recipe.generator, cells, training.betas, device, recipe.dtype)
-        decay = 0 if training.weight_decay == "auto" else training.weight_decay
-        self.discriminator = Learner(recipe.discriminator, cells, training.betas, device, recipe.dtype, decay)
+        self.discriminator = Learner(
+            recipe.discriminator, cells, training.betas, device, recipe.dtype, recipe.weight_decay
+        )
         self.average = torch.zeros_like(self.generator.weights)
         self.balance = torch.zeros(cells, 1, device=device)
         # Whether each cell uses each of the run's losses, and the losses that are worth computing.
@@ -31,7 +31,7 @@ class Step:
         self._losses = recipe.losses
         self._needs_real = any(name == "relativistic" or name not in LOSSES for name in training.loss)
         self.origins = torch.zeros(cells, 1, *recipe.space.network_shape, device=device, dtype=recipe.dtype)
-        self._centred = recipe.centred
+        self._centred, self._augmentation = recipe.centred, recipe.augmentation
         self.rival_generator = self.generator.network
         self.rival_discriminator = Stack(recipe.discriminator, self.discriminator.network.rows)
         if training.opponent == "random":
@@ -55,8 +55,8 @@ class Step:
         Adam moves every weight by about the rate. An input that hardly varies, such as a blank margin, would add all
         those moves to every score, and drown what tells the samples apart.
         """
-        samples = augment(samples) if self._training.augment is True else samples
-        return samples - self.origins if self._centred else samples
+        samples = samples - self.origins if self._centred else samples
+        return self._augmentation(samples) if self._augmentation else samples
 
     def _train_discriminator(self, real: Tensor, fake: Tensor) -> Tensor:
         """Returns the real samples' scores, which the generator's step can use again."""

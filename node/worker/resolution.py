@@ -25,7 +25,7 @@ _WORTHWHILE_NICHES = 12
 _LARGEST_AUTOMATIC = 256
 _SMALL_DATASET = 20_000
 # Decay in inverse proportion to the data makes a discriminator forget over a fixed number of passes: about 40.
-_DECAY_TIMES_SAMPLES, _MOST_DECAY = 1200, 0.4
+_DECAY_TIMES_SAMPLES, _MOST_DECAY, _MOST_DECAY_NUDGED = 1200, 0.4, 0.1
 
 
 def automatic_grid(lanes: int, niches: int) -> Grid:
@@ -40,15 +40,17 @@ def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> 
     network, augment = networks.automatic(config.network, data.space, on_gpu), config.training.augment
     if augment is True and not data.space.is_image:
         raise InputError("training.augment is for images")
+    share, is_perceptron = data.count * config.data_fraction / niches, network.kind == "perceptron"
+    is_scant = share < MIN_NICHE_SAMPLES
     if augment == "auto":
-        augment = data.space.is_image and network.kind != "perceptron" and data.count < _SMALL_DATASET
-    share = data.count * config.data_fraction / niches
+        augment = data.space.is_image and (is_scant if is_perceptron else data.count < _SMALL_DATASET)
+    # The more augmentation keeps a discriminator from memorising, the less decay it can bear.
+    most_decay = (_MOST_DECAY_NUDGED if is_perceptron else 0.0) if augment else _MOST_DECAY
     chosen = {
         "augment": augment,
-        # Augmentation already keeps a discriminator from memorising, and with decay as well it learns nothing.
-        "weight_decay": 0.0 if augment else round(min(_MOST_DECAY, _DECAY_TIMES_SAMPLES / share), 4),
-        # A centred discriminator learns so fast that it has a small dataset by heart before the generator is any good.
-        "centred": share >= MIN_NICHE_SAMPLES,
+        "weight_decay": round(min(most_decay, _DECAY_TIMES_SAMPLES / share), 4),
+        # Unchecked, a centred discriminator has a scant dataset by heart before the generator is any good.
+        "centred": augment or not is_scant,
     }
     training = config.training.model_copy(
         update={key: value for key, value in chosen.items() if getattr(config.training, key) == "auto"}

@@ -14,7 +14,7 @@ from lipnode.node.assembly.objective import Objective
 from lipnode.node.config.space import Space
 from lipnode.node.data.synthetic import GRID25
 from lipnode.node.errors import InputError
-from lipnode.node.gan.augmentation import augment
+from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.mixture.evaluation import Evaluator
 from lipnode.node.scoring import clustering, neighbours
 from lipnode.node.scoring.metrics import Reference, inception_score
@@ -94,12 +94,22 @@ def test_augmentation_shifts_blanks_and_passes_gradients():
     torch.manual_seed(0)
     images = torch.zeros(2, 200, 3, 16, 16)
     images[..., 8, 8] = 100
-    out = augment(images.requires_grad_())
+    out = distort(images.requires_grad_())
     peaks = out.sum(2).flatten(2).max(2)
     places = {divmod(place, 16) for place in peaks.indices[peaks.values > 50].tolist()}
     assert places == {(row, column) for row in range(6, 11) for column in range(6, 11)}
     assert 0.25 < (out == 0).float().mean() < 0.35
     assert torch.autograd.grad(out.square().sum(), images)[0].abs().sum() > 0
+
+
+def test_a_nudge_only_shifts_and_blanks_what_comes_in():
+    torch.manual_seed(0)
+    image = torch.rand(3, 28, 24)
+    padded = torch.nn.functional.pad(image, (2, 2, 2, 2))
+    shifts = torch.stack([padded[:, top : top + 28, left : left + 24] for top in range(5) for left in range(5)])
+    matches = (nudge(image.expand(2, 150, -1, -1, -1))[:, :, None] == shifts).flatten(3).all(3)
+    assert matches.any(2).all()
+    assert matches.flatten(0, 1).any(0).all()
 
 
 def test_inception_gives_torch_fidelitys_own_figures(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from lipnode.node.config.loading import load_config, presets
 from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.data.synthetic import RING8
 from lipnode.node.errors import DamagedError
+from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.mixture import file
 from tests.bench import Bench
 
@@ -92,18 +93,21 @@ def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
 
 
 @pytest.mark.parametrize(
-    ("changes", "weight_decay", "centred"),
+    ("changes", "weight_decay", "centred", "augmentation"),
     [
-        ({"niches": 1}, 0.012, True),
-        ({"niches": 4, "data_fraction": 0.5}, 0.096, True),
-        ({"data_fraction": 0.01}, 0.4, False),
-        ({"data_fraction": 0.01, "training.weight_decay": 0.1, "training.centred": True}, 0.1, True),
-        ({"dataset": "shapes", "niches": 1, "training.augment": True}, 0, True),
+        ({"niches": 1}, 0.012, True, None),
+        ({"niches": 4, "data_fraction": 0.5}, 0.096, True, None),
+        ({"data_fraction": 0.01}, 0.4, False, None),
+        ({"data_fraction": 0.01, "training.weight_decay": 0.1, "training.centred": True}, 0.1, True, None),
+        ({"dataset": "shapes", "niches": 1}, 0.12, True, None),
+        ({"dataset": "shapes", "niches": 1, "data_fraction": 0.1}, 0.1, True, nudge),
+        ({"dataset": "shapes", "niches": 1, "data_fraction": 0.1, "training.augment": False}, 0.4, False, None),
+        ({"dataset": "shapes", "niches": 1, "network.kind": "dcgan"}, 0, False, distort),
     ],
 )
-def test_the_guards_against_memorising_follow_from_a_cells_share(make, changes, weight_decay, centred):
-    habitat = make(changes=changes).habitat
-    assert (habitat.config.training.weight_decay, habitat.recipe.centred) == (weight_decay, centred)
+def test_the_guards_against_memorising_follow_from_a_cells_share(make, changes, weight_decay, centred, augmentation):
+    recipe = make(changes=changes).habitat.recipe
+    assert (recipe.weight_decay, recipe.centred, recipe.augmentation) == (weight_decay, centred, augmentation)
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):
