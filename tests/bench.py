@@ -48,7 +48,8 @@ class Bench:
             cells = [self.tenants[number].cell for number in numbers[start : start + size]]
             outcomes += self.coevolution.generation(cells, [self._neighbours.around(cell) for cell in cells])
             for cell in (outcome.cell for outcome in outcomes[start:]):
-                self.tenants[cell.number].cell = cell
+                tenant = self.tenants[cell.number]
+                tenant.previous, tenant.cell = tenant.cell.centre, cell
                 kept = [old for old in self._history[cell.number] if is_milestone(old.generation)]
                 self._history[cell.number] = [*kept, cell][-1 - self.habitat.config.mixture.snapshots :]
         return outcomes
