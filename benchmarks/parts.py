@@ -47,6 +47,7 @@ def small(folder, arguments):
         sets = (torch.tensor(images).flatten(1) / 255).chunk(2)
         return [nearest(samples.flatten(1) / 255, each)[0].median().item() for each in sets]
 
+    print(f"Real digits that no run saw lie {distances(torch.tensor(images[1000:]))[0]:.2f} from the training images.")
     print("| Data | Grid | FID on held-out data | Distance to the training images | To 1,000 others |")
     print("|---|---|--:|--:|--:|")
     for data in "labelled", "unlabelled":
