@@ -77,7 +77,12 @@ def slow_link(lab, arguments):
         return print("skipped: network namespaces need root")
     with hosts.Network() as network:
         first, second = (lab.node(name, network.host()) for name in ("first", "second"))
-        first.start("paper-lipizzaner", "--data", arguments.mnist, *settings({"grid": "2x2", "min_nodes": 2}))
+        first.start(
+            "paper-lipizzaner",
+            "--data",
+            arguments.mnist,
+            *settings({"grid": "2x2", "min_nodes": 2, "lockstep": "false"}),
+        )
         second.start().reaches(1)
         rates = []
         for is_slow in (False, True):

@@ -4,6 +4,8 @@ grid: 3x3
 generations: 200
 samples_per_generation: 60000
 niches: 1
+# Otherwise a cell that is ahead wins its neighbours' tournaments by age alone, and its lineage fills the grid.
+lockstep: true
 network:
   kind: perceptron
   latent: 64

@@ -28,7 +28,7 @@ class Claim(NamedTuple):
     # The last generation is trained, and its checkpoint is stored.
     finished: bool = False
     score: FiniteFloat | None = None
-    # The blobs of this generation and, in some runs, the one before. Empty while no other process needs them.
+    # The blobs of this generation and, in lockstep, the one before. Empty while no other process needs them.
     weights: Annotated[tuple[Hash, ...], Field(max_length=2)] = ()
 
 

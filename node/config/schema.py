@@ -186,13 +186,5 @@ class RunConfig(DataSettings):
     mixture: MixtureSearch = MixtureSearch()
 
     @property
-    def matches_generations(self) -> bool:
-        """Whether a cell meets its neighbours as they were at its own generation, when they are ahead.
-
-        Cells take turns on a worker. Unscreened, the one that has just had its turn would win every tournament.
-        """
-        return self.lockstep or (self.evolution.selection and not self.evolution.screening)
-
-    @property
     def limits(self) -> Limits:
         return Limits(self.generations, self.time_limit)

@@ -1,6 +1,5 @@
 """Finds the centres around a cell: in memory for the worker's own cells, and in blobs for the rest."""
 
-import math
 from collections.abc import Callable, Mapping
 
 from lipnode.node.cell.archive import Archive
@@ -25,21 +24,24 @@ class Neighbours:
         self._read = {blob: centre for blob, centre in self._read.items() if blob in current}
 
     def around(self, cell: Cell) -> list[Centre] | None:
-        """Those that are at hand. In lockstep, None until all have reached the cell's own generation."""
+        """The newest that are at hand. In lockstep, those of the cell's own generation, or None until all are here."""
         config, numbers = self._habitat.config, self._habitat.plan.neighbours(cell.number)
         if not config.evolution.exchange:
             return [self._first(number) for number in numbers] if config.evolution.selection else []
-        if config.lockstep and cell.generation == 0:
-            return list(map(self._first, numbers))
-        wanted = cell.generation if config.matches_generations else math.inf
-        centres = [centre for number in numbers if (centre := self._nearest(number, wanted)) and centre.generation]
-        lagging = len(centres) < len(numbers) or any(centre.generation < wanted for centre in centres)
-        return None if config.lockstep and lagging else centres
+        if not config.lockstep:
+            return self._newest(numbers)
+        centres = [self._at(number, cell.generation) for number in numbers]
+        return None if any(centre is None for centre in centres) else [centre for centre in centres if centre]
 
-    def _nearest(self, number: int, generation: float) -> Centre | None:
-        """The first from `generation` on, or else the newest."""
-        known = self._generations(number)
-        return self._get(number, min((g for g in known if g >= generation), default=max(known, default=0)))
+    def _newest(self, numbers: tuple[int, ...]) -> list[Centre]:
+        centres = (self._get(number, max(self._generations(number), default=0)) for number in numbers)
+        return [centre for centre in centres if centre and centre.generation]
+
+    def _at(self, number: int, generation: int) -> Centre | None:
+        """A neighbour is further on only when this cell fell back to an old checkpoint, and then that must do."""
+        if generation == 0:
+            return self._first(number)
+        return self._get(number, min((g for g in self._generations(number) if g >= generation), default=generation))
 
     def _first(self, number: int) -> Centre:
         if number not in self._initial:

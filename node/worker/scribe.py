@@ -5,14 +5,12 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import NamedTuple
 
 import torch
 
 from lipnode.node.cell.archive import Archive
 from lipnode.node.cell.state import Cell, Centre
-from lipnode.node.config.schema import RunConfig
 from lipnode.node.orders import Progress
 from lipnode.node.store.formats import CellFiles
 from lipnode.node.worker.channel import Channel
@@ -45,9 +43,8 @@ class Entry(NamedTuple):
 
 
 class Scribe:
-    def __init__(self, archive: Archive, channel: Channel, device: torch.device, config: RunConfig) -> None:
-        self._archive, self._channel = archive, channel
-        self._lockstep, self._offers_previous = config.lockstep, config.matches_generations
+    def __init__(self, archive: Archive, channel: Channel, device: torch.device, lockstep: bool) -> None:
+        self._archive, self._channel, self._lockstep = archive, channel, lockstep
         # On the default stream, each copy to the host would wait for a whole chunk of training.
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._thread = ThreadPoolExecutor(1) if self._stream else None
@@ -71,9 +68,8 @@ class Scribe:
         with torch.cuda.stream(self._stream) if self._stream else nullcontext():
             if entry.publish and generation not in tenant.published:
                 tenant.published[generation] = self._archive.publish(cell.centre, durable=self._lockstep)
-            wanted = (generation, generation - 1) if self._offers_previous else (generation,)
-            # Readers tell a blob's generation by its place, so there may be no gap.
-            tenant.published = {age: tenant.published[age] for age in takewhile(tenant.published.__contains__, wanted)}
+            wanted = (generation, generation - 1) if self._lockstep else (generation,)
+            tenant.published = {age: tenant.published[age] for age in wanted if age in tenant.published}
             weights = tuple(tenant.published.values())
             if entry.checkpoint and generation > (files.generation if files else 0):
                 files = self._archive.checkpoint(

@@ -41,7 +41,7 @@ class Shop:
         self._largest_stack = min(largest_stack, job.largest_stack)
         self._channel, self._config = channel, plan.config
         self._archive = Archive(self.habitat, blobs, job.run)
-        self._scribe = Scribe(self._archive, channel, device, plan.config)
+        self._scribe = Scribe(self._archive, channel, device, plan.config.lockstep)
         self._tenants: dict[int, Tenant] = {}
         self._ended: dict[int, int] = {}
         self._neighbours = Neighbours(self.habitat, self._archive, self._tenants, self._warn)
@@ -131,7 +131,7 @@ class Shop:
         next_chance = now + (now - tenant.trained_at)
         snapshot = cell.generation == 1 or (self._config.mixture.snapshots > 0 and is_milestone(cell.generation))
         save = lockstep or snapshot or next_chance - tenant.saved_at > CHECKPOINT_SECONDS
-        tenant.previous, tenant.cell = tenant.cell.centre if self._config.matches_generations else None, cell
+        tenant.previous, tenant.cell = tenant.cell.centre if lockstep else None, cell
         tenant.trained_at, tenant.saved_at = now, now if save else tenant.saved_at
         trained, pair = outcome.trained, cell.pair
         log: dict[str, object] = {

@@ -55,14 +55,6 @@ def test_each_published_method_does_what_sets_it_apart(make, device, preset):
     assert any(cells == {cell, *bench.habitat.plan.neighbours(cell)} for cell in range(4))
 
 
-@pytest.mark.parametrize(("preset", "met"), [("paper-lipizzaner", {0: 2, 3: 1}), ("ring8", {0: 3, 3: 1})])
-def test_taking_turns_gives_no_head_start_in_an_unscreened_tournament(make, preset, met):
-    bench = make(preset, {"samples_per_generation": 200})
-    for numbers in ([0, 1, 2, 3], [0, 1], [0]):
-        bench.step(numbers)
-    assert {each.cell: each.generation for each in bench._neighbours.around(bench.cells[1])} == met
-
-
 def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between_cells(make, device):
     changes = {"samples_per_generation": 200, "evolution.mutation.scale": 0.3, "evolution.mutation.bound": 10}
     changes |= {"training.centred": False, "training.weight_decay": 0}
@@ -76,7 +68,9 @@ def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between
     assert len(rates) == 8
 
 
-@pytest.mark.parametrize(("preset", "changes"), [("demo", {}), ("paper-lipizzaner", {"evolution.tournament": "all"})])
+@pytest.mark.parametrize(
+    ("preset", "changes"), [("demo", {}), ("paper-lipizzaner", {"evolution.tournament": "all", "lockstep": False})]
+)
 def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
     scores = {}
     for exchange in (True, False):
