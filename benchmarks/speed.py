@@ -2,7 +2,8 @@
 
 usage: python -m benchmarks.speed --mnist FOLDER [--textbook SCRIPT] [--device cuda] [--only PART...]
 
---textbook is a script that prints the CPU seconds of a plain epoch. Without it, benchmarks/plain.py is the baseline.
+--textbook is a script that runs as many plain epochs as its argument says, and prints the CPU seconds of one. Without
+it, benchmarks/plain.py is the baseline.
 """
 
 import argparse
@@ -27,16 +28,22 @@ def training(node, arguments, preset, workers=1, **overrides):
     return node.start(preset, "--data", arguments.mnist, *words, workers=workers, device=arguments.device)
 
 
-def stretch(node, first, last):
-    """Between two generations: the log's lines, wall seconds, and CPU seconds over all processes."""
-    readings = []
-    for generation in (first, last):
-        node.reaches(generation, 900)
+def measured(node, wait):
+    """Over a call of `wait`: its result, the log's lines, wall seconds, and CPU seconds over all processes."""
+
+    def reading():
         processes = (psutil.Process(node.process.pid), *node.workers)
-        readings.append((time.time(), sum(sum(process.cpu_times()[:2]) for process in processes)))
+        return time.time(), sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    (started, cpu_before), result, (ended, cpu_after) = reading(), wait(), reading()
     time.sleep(0.5)
-    entries = [entry for entry in node.log if readings[0][0] < entry["time"] <= readings[1][0]]
-    return entries, readings[1][0] - readings[0][0], readings[1][1] - readings[0][1]
+    entries = [entry for entry in node.log if started < entry["time"] <= ended]
+    return result, entries, ended - started, cpu_after - cpu_before
+
+
+def stretch(node, first, last):
+    """Between two generations: the log's lines, and wall seconds."""
+    return measured(node.reaches(first, 900), lambda: node.reaches(last, 900))[1:3]
 
 
 def stepping(entries):
@@ -47,17 +54,19 @@ def step(lab, arguments):
     steps.report(arguments.mnist, torch.device(arguments.device))
 
 
-def generation(lab, arguments):
+def plain_epoch(arguments, epochs=10):
     if arguments.textbook:
-        epoch = float(subprocess.run([sys.executable, arguments.textbook], capture_output=True, check=True).stdout)
-    else:
-        config = load_config("paper-lipizzaner")
-        epoch = 600 * plain.seconds_per_step(
-            config, Dataset.open(pack(config, arguments.mnist)[0]), torch.device("cpu"), 600
-        )
+        return float(subprocess.check_output([sys.executable, arguments.textbook, str(epochs)]))
+    config = load_config("paper-lipizzaner")
+    dataset = Dataset.open(pack(config, arguments.mnist)[0])
+    return 600 * plain.seconds_per_step(config, dataset, torch.device("cpu"), 600 * epochs)
+
+
+def generation(lab, arguments):
+    """The plain loop runs beside the node, so that both meet the same load on the machine."""
     for precision in ("auto", "fp32"):
         node = training(lab.loner(precision), arguments, "paper-lipizzaner", 2, **{"training.precision": precision})
-        entries, _, cpu = stretch(node, 1, 5 if precision == "auto" else 3)
+        epoch, entries, _, cpu = measured(node.reaches(1, 900), lambda: plain_epoch(arguments))
         node.kill()
         each = cpu / len(entries)
         print(f"precision {precision}: {each:.2f} CPU s a cell-generation, {each / epoch:.2f} of a plain epoch")
@@ -67,7 +76,7 @@ def workers(lab, arguments):
     rates = []
     for count in (1, 2):
         node = training(lab.loner(f"workers{count}"), arguments, "mnist", count, grid="2x2")
-        entries, seconds, _ = stretch(node, 1, 1 + 3 * count)
+        entries, seconds = stretch(node, 1, 1 + 3 * count)
         node.kill()
         rates.append(len(entries) / seconds)
         if count == 1:
@@ -83,7 +92,7 @@ def memory(lab, arguments):
 
 def busy(lab, arguments):
     node = training(lab.loner("busy"), arguments, "mnist", grid="5x5")
-    entries, seconds, _ = stretch(node, 16, 48)
+    entries, seconds = stretch(node, 16, 48)
     print(f"with 25 MNIST cells the worker trains for {stepping(entries) / seconds:.0%} of the time")
     print(f"and takes {sum(entry['samples'] for entry in entries) / seconds:,.0f} samples a second")
 

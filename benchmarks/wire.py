@@ -77,21 +77,17 @@ def slow_link(lab, arguments):
         return print("skipped: network namespaces need root")
     with hosts.Network() as network:
         first, second = (lab.node(name, network.host()) for name in ("first", "second"))
-        first.start(
-            "paper-lipizzaner",
-            "--data",
-            arguments.mnist,
-            *settings({"grid": "2x2", "min_nodes": 2, "lockstep": "false"}),
-        )
+        run = settings({"grid": "2x2", "min_nodes": 2, "generations": 10**6, "lockstep": "false"})
+        first.start("paper-lipizzaner", "--data", arguments.mnist, *run)
         second.start().reaches(1)
-        rates = []
-        for is_slow in (False, True):
-            if is_slow:
-                network.throttle(second.host, "100mbit")
+        rates = {"10gbit": 0, "100mbit": 0}
+        # The links take turns, so that a change in the machine's load falls on both.
+        for link in 4 * list(rates):
+            network.throttle(second.host, link)
             started = time.time()
-            time.sleep(20)
+            time.sleep(15)
             times = [[entry["time"] for entry in node.log if entry["time"] > started] for node in (first, second)]
-            rates.append(sum((len(each) - 1) / (each[-1] - each[0]) for each in times))
-        print(f"on a 100 Mbit link training keeps {rates[1] / rates[0]:.0%} of its speed")
+            rates[link] += sum((len(each) - 1) / (each[-1] - each[0]) for each in times)
+        print(f"on a 100 Mbit link training keeps {rates['100mbit'] / rates['10gbit']:.0%} of its speed")
         first.kill()
         second.kill()
