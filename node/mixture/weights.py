@@ -9,6 +9,8 @@ from lipnode.node.scoring.profile import Array, Profile
 
 # A member with less of the weight than this, times an equal share, is not worth its bytes.
 _NEGLIGIBLE = 0.02
+# A stiffer one slows the descent, and without any it can stall short of the optimum.
+_SPRING = 0.01
 
 Smooth = Callable[[Array], tuple[float, Array]]
 
@@ -26,9 +28,12 @@ def minimise_on_simplex(
     free, unit = 1 - base.sum(), max(abs(function(start)[0]), 1e-12)
 
     def unconstrained(parts: Array) -> tuple[float, Array]:
-        total = max(parts.sum(), 1e-12)
+        """Only the parts' proportions count, so a spring holds their sum near 1. All zeros are worse than the start."""
+        if not (total := parts.sum()):
+            return 2.0, -start
         value, slope = function(base + free * parts / total)
-        return value / unit, free * (slope - slope @ parts / total) / total / unit
+        slope = free * (slope - slope @ parts / total) / total
+        return value / unit + _SPRING * (total - 1) ** 2, slope / unit + 2 * _SPRING * (total - 1)
 
     options = {"maxiter": steps, "ftol": least_gain, "gtol": 1e-9}
     bounds = [(0, None)] * len(start)

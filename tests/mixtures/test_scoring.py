@@ -16,6 +16,7 @@ from lipnode.node.data.synthetic import GRID25
 from lipnode.node.errors import InputError
 from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.mixture.evaluation import Evaluator
+from lipnode.node.mixture.weights import minimise_on_simplex
 from lipnode.node.scoring import clustering, neighbours
 from lipnode.node.scoring.metrics import Reference, inception_score
 from lipnode.node.scoring.profile import Profile
@@ -67,6 +68,23 @@ def test_slopes_are_the_derivatives(term):
     pool, reference = random_pool(6, seed=0)
     smooth = Objective(pool, reference, {term: 2}).smooth
     assert check_grad(lambda w: smooth(pool, w)[0], lambda w: smooth(pool, w)[1], np.full(6, 1 / 6)) < 1e-4
+
+
+@pytest.mark.parametrize("floors", [0, 0.3, 0.95])
+def test_weights_reach_the_optimum_even_where_no_weight_at_all_would_score_better(floors):
+    for seed in (*range(40), 163, 303, 444, 505):
+        rng = np.random.default_rng(seed)
+        means = rng.normal(size=(12, 4)) + 3 * rng.normal(size=4)
+
+        def distance(weights, means=means):
+            return np.square(weights @ means).sum(), 2 * means @ (weights @ means)
+
+        even = np.full(12, 1 / 12)
+        weights = minimise_on_simplex(distance, even, floors * even)
+        slope = distance(weights)[1]
+        # A convex function lies above its tangent plane, which bounds what any other weights could gain.
+        assert slope @ (weights - floors * even) - (1 - floors) * slope.min() < 1e-3 * distance(even)[0], seed
+        assert weights.sum() == pytest.approx(1)
 
 
 def test_one_wide_blob_does_not_pass_for_25_modes():
