@@ -99,7 +99,9 @@ class Backbone(nn.Module):
         self.register_buffer("scale", 2 * torch.tensor([0.229, 0.224, 0.225])[:, None, None])
 
     def forward(self, images: Tensor) -> Tensor:
-        if (side := min(max(images.shape[-1], 64), 128)) != images.shape[-1]:
+        # The smallest images train a perceptron, beside which scoring at 64 pixels would take a third of the time.
+        side = 32 if images.shape[-1] < 32 else min(max(images.shape[-1], 64), 128)
+        if side != images.shape[-1]:
             images = interpolate(images, side, mode="bilinear", antialias=True)
         images = (images - self.get_buffer("shift")) / self.get_buffer("scale")
         with torch.autocast(images.device.type, torch.bfloat16, has_bf16(images.device)):
