@@ -42,15 +42,16 @@ def minimise_on_simplex(
     return weights
 
 
-def fit(pool: Profile, reference: Reference, start: Array, floors: Array, balance: float) -> Array:
-    """Minimise FID plus `balance` times the χ² distance between the class histograms, in units of the variance."""
-    target = reference.real.histogram
+def fit(
+    pool: Profile, reference: Reference, start: Array, floors: Array, balance: float, shares: Array, target: Array
+) -> Array:
+    """Minimise FID plus `balance` times the χ² of the mixed `shares` against `target`, in units of the variance."""
     stress = balance * reference.variance / np.maximum(target, 0.1 / len(target))
 
     def objective(weights: Array) -> tuple[float, Array]:
         fid, slope = reference.fid_and_slope(pool, weights)
-        gap = weights @ pool.histogram - target
-        return fid + float(stress @ gap**2), slope + pool.histogram @ (2 * stress * gap)
+        gap = weights @ shares - target
+        return fid + float(stress @ gap**2), slope + shares @ (2 * stress * gap)
 
     weights = minimise_on_simplex(objective, start, floors)
     weights[(weights < _NEGLIGIBLE / len(weights)) & (floors == 0)] = 0

@@ -37,7 +37,12 @@ def _fitted(habitat: Habitat, cells: Sequence[CellFiles], pool: Profile) -> Arra
     start = sizes[niches] / np.bincount(niches)[niches]
     for niche in np.unique(niches) if len(sizes) > 1 else ():
         floors[np.where(niches == niche, scores, np.inf).argmin()] = _NICHE_FLOOR * sizes[niche]
-    return mixing.fit(pool, habitat.scorer.reference, start / start.sum(), floors, habitat.config.mixture.balance)
+    reference = habitat.scorer.reference
+    shares, target = pool.histogram, reference.real.histogram
+    # These scorers' classes are only clusters, between which a generator's flaws move its samples. Sizes are known.
+    if len(sizes) > 1 and habitat.scorer.spec.kind in ("backbone", "random"):
+        shares, target = np.eye(len(sizes))[niches], sizes
+    return mixing.fit(pool, reference, start / start.sum(), floors, habitat.config.mixture.balance, shares, target)
 
 
 def _best_neighbourhood(habitat: Habitat, cells: Sequence[CellFiles], pool: Profile) -> Array:
