@@ -1,13 +1,13 @@
 # Your own pictures: --data is a folder, a zip or tar archive, or a .npy or .npz array.
 dataset: files
 time_limit: 20m
-samples_per_generation: 9600
+samples_per_generation: auto
 score_samples: 400
 network:
   kind: auto
   latent: 64
 training:
-  batch_size: 32
-  learning_rate: 1e-3
+  batch_size: auto
+  learning_rate: auto
 evolution:
   fitness_samples: 64

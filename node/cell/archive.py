@@ -136,7 +136,7 @@ class Archive:
         """The averaged generator as an ordinary network, with batch-norm statistics measured on its own output."""
         habitat, recipe = self._habitat, self._habitat.recipe
         network = recipe.generator.materialised(cell.pair.average)
-        shape = (_CALIBRATION_BATCHES, max(recipe.training.batch_size, 64), recipe.latent)
+        shape = (_CALIBRATION_BATCHES, max(recipe.batch_size, 64), recipe.latent)
         update_bn(torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(habitat.device), network)
         member = Member(network=habitat.plan.network, run=self._run_id, cell=cell.number, generation=cell.generation)
         manifest = Manifest(space=recipe.space, members=(member,), dataset=habitat.config.dataset, run=self._run_id)

@@ -146,13 +146,11 @@ class Coevolution:
         return Contest(self._arena, self._config.evolution, real, self._latents(hoods, count), origin)
 
     def _lesson(self, hood: _Neighbourhood) -> Lesson:
-        training, steps, cell = self._config.training, self._habitat.recipe.steps, hood.cell
+        pace, steps, cell = self._config.pace, self._habitat.recipe.steps, hood.cell
 
         def mutated(trainee: Trainee) -> Trainee:
             mutation = self._config.evolution.mutation
-            return trainee._replace(
-                rate=operators.mutate(trainee.rate, training.learning_rate, mutation, steps, hood.rng)
-            )
+            return trainee._replace(rate=operators.mutate(trainee.rate, pace.learning_rate, mutation, steps, hood.rng))
 
         pair, niches = hood.selected_pair(), self._habitat.plan.cell_niches
         parent = hood.populations[GENERATOR][hood.selected[GENERATOR]].cell
@@ -160,9 +158,9 @@ class Coevolution:
             pair = self._habitat.settled(pair, cell.number)
         return Lesson(
             pair._replace(generator=mutated(pair.generator), discriminator=mutated(pair.discriminator)),
-            self._habitat.share(cell.number).read(cell.position, steps * training.batch_size),
+            self._habitat.share(cell.number).read(cell.position, steps * pace.batch_size),
             _seed(hood.rng),
-            int(hood.rng.integers(len(training.loss))),
+            int(hood.rng.integers(len(self._config.training.loss))),
             [each.weights for each in hood.populations[GENERATOR]],
             [each.weights for each in hood.populations[DISCRIMINATOR]],
             self._habitat.origin(cell.number),
@@ -191,7 +189,7 @@ class Coevolution:
         habitat, averages = self._habitat, [pair.average for pair in centres]
         latents = self._latents(hoods, self._config.score_samples)
         # Batch norm runs on each batch's own statistics here, so batches stay as large as in training.
-        size = max(self._config.training.batch_size, habitat.recipe.space.batch_on(habitat.device.type) // self.size)
+        size = max(habitat.recipe.batch_size, habitat.recipe.space.batch_on(habitat.device.type) // self.size)
         batches = latents.tensor_split(max(1, latents.shape[1] // size), 1)
         return habitat.scorer.profile(self._arena.draw(averages, batch) for batch in batches)
 
@@ -202,7 +200,7 @@ class Coevolution:
             cell.number,
             cell.generation + 1,
             pair,
-            cell.position + steps * self._config.training.batch_size,
+            cell.position + steps * self._habitat.recipe.batch_size,
             score,
             profile,
             self._evolve_mixture(hood, profile) if evolves else (),

@@ -3,7 +3,7 @@
 The reference in the docs is generated from this file, with each field's docstring as its description.
 """
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -60,10 +60,10 @@ class Network(Settings):
 class Training(Settings):
     loss: Losses = ("non-saturating",)
     """A loss, or a list from which each cell draws one in each generation."""
-    batch_size: Annotated[Count, Field(ge=2, le=65536)] = 100
-    """Real samples in a step."""
-    learning_rate: Positive = 2e-3
-    """Adam's first rate, for both networks."""
+    batch_size: Auto | Annotated[Count, Field(ge=2, le=65536)] = 100
+    """Real samples in a step. `auto` is 100 for a perceptron, and otherwise 32."""
+    learning_rate: Auto | Positive = 2e-3
+    """Adam's first rate, for both networks. `auto` is 0.002 for a perceptron, and otherwise 0.001."""
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     """Adam's decay rates."""
     weight_decay: Auto | Fraction = "auto"
@@ -129,7 +129,7 @@ class MixtureSearch(Settings):
     objective: Literal["fid", "is"] = "fid"
     """What `evolved` weights are judged by."""
     balance: Annotated[Real, Field(ge=0)] = 1.0
-    """How much class balance counts beside FID, for `fitted` weights."""
+    """How much the balance of classes counts beside FID, for `fitted` weights; of niches, for unlabelled images."""
     sigma: Positive = 0.01
     """The deviation of a mutation of `evolved` weights."""
     snapshots: Annotated[Whole, Field(ge=0, le=64)] = 4
@@ -140,6 +140,12 @@ class MixtureSearch(Settings):
         if self.method == "fitted" and self.objective != "fid":
             raise ValueError("the objective 'is' needs the method 'evolved'")
         return self
+
+
+class Pace(NamedTuple):
+    batch_size: int
+    learning_rate: float
+    samples_per_generation: int
 
 
 class DataSettings(Settings):
@@ -170,8 +176,8 @@ class RunConfig(DataSettings):
     """The source of all chance. Only in lockstep does it fix the result."""
     lockstep: bool = False
     """Cells wait for their neighbours' previous generation, so that a seed gives the same weights."""
-    samples_per_generation: Annotated[Count, Field(le=10**8)] = 60_000
-    """Real samples that each cell trains on in a generation, rounded up to whole batches."""
+    samples_per_generation: Auto | Annotated[Count, Field(le=10**8)] = 60_000
+    """Real samples that each cell trains on in a generation, rounded up to whole batches. `auto` is 300 batches."""
     niches: Auto | Count = "auto"
     """How many clusters the data is cut into. `auto` is one for each cell, but none of under 2,000 samples."""
     data_fraction: Annotated[Fraction, Field(gt=0)] = 1.0
@@ -188,3 +194,12 @@ class RunConfig(DataSettings):
     @property
     def limits(self) -> Limits:
         return Limits(self.generations, self.time_limit)
+
+    @property
+    def pace(self) -> Pace:
+        """The settings whose `auto` follows from the network alone."""
+        training, samples = self.training, self.samples_per_generation
+        batch, rate = (100, 2e-3) if self.network.kind == "perceptron" else (32, 1e-3)
+        batch = batch if training.batch_size == "auto" else training.batch_size
+        rate = rate if training.learning_rate == "auto" else training.learning_rate
+        return Pace(batch, rate, 300 * batch if samples == "auto" else samples)

@@ -118,7 +118,7 @@ def _progress(
     if generations and cells:
         parts.append(sum(min(cell["generation"], generations) for cell in cells) / generations / len(cells))
         if plan and (rate := sum(member.rate for member in members)):
-            left.append((1 - parts[-1]) * generations * len(cells) * plan.config.samples_per_generation / rate)
+            left.append((1 - parts[-1]) * generations * len(cells) * plan.config.pace.samples_per_generation / rate)
     return min(1, max(parts)), round(max(0, min(left)), 1) if left else None
 
 

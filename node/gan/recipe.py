@@ -23,6 +23,7 @@ class Recipe:
     training: Training
     space: Space
     latent: int
+    batch_size: int
     steps: int
     generator: Layout
     discriminator: Layout
@@ -38,14 +39,15 @@ class Recipe:
     @classmethod
     def of(cls, config: RunConfig, space: Space, device: torch.device) -> Self:
         """What a plan has not yet resolved is taken as for unlimited data."""
-        training, architecture = config.training, plugged_in(config.network)
-        rounds = -(-config.samples_per_generation // (training.batch_size * training.discriminator_every))
+        training, pace, architecture = config.training, config.pace, plugged_in(config.network)
+        rounds = -(-pace.samples_per_generation // (pace.batch_size * training.discriminator_every))
         fast_networks = architecture is None or architecture.accelerated
         is_perceptron = config.network.kind == "perceptron"
         return cls(
             training,
             space,
             config.network.latent,
+            pace.batch_size,
             rounds * training.discriminator_every,
             Layout(partial(build_generator, config.network, space)),
             Layout(partial(build_discriminator, config.network, space, "began" in training.loss)),

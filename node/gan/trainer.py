@@ -53,7 +53,7 @@ class Trainer:
     def __init__(self, recipe: Recipe, dataset: Dataset, cells: int, capture: bool = True) -> None:
         self._recipe, self._dataset, self._cells = recipe, dataset, cells
         self._step = Step(recipe, cells)
-        every, batch = recipe.training.discriminator_every, recipe.training.batch_size
+        every, batch = recipe.training.discriminator_every, recipe.batch_size
         longest = max(every, min(_MAX_CHUNK_STEPS, _MAX_CHUNK_VALUES // (cells * batch * recipe.space.size)))
         self._chunk = max(steps for steps in range(every, longest + 1, every) if recipe.steps % steps == 0)
 

@@ -25,14 +25,9 @@ def capacity(habitat: Habitat, memory_share: float) -> tuple[int, int]:
     weights = 4 * (recipe.generator.size + recipe.discriminator.size)
     values = recipe.rehearse()
     judged = (len(habitat.plan.neighbours(0)) + 2) * config.evolution.fitness_samples
-    training = _TRAINING_COPIES * weights + 4 * values * (4 * config.training.batch_size + judged)
+    training = _TRAINING_COPIES * weights + 4 * values * (4 * recipe.batch_size + judged)
     stack = 1
     # A stack's kernels round differently from one cell's, and lockstep promises the same weights however cells lie.
-    if (
-        on_gpu
-        and recipe.accelerated
-        and not config.lockstep
-        and values * config.training.batch_size < _STACKABLE_VALUES
-    ):
+    if on_gpu and recipe.accelerated and not config.lockstep and values * recipe.batch_size < _STACKABLE_VALUES:
         stack = max(1, min(_LARGEST_STACK, int(budget / 2 / training)))
     return max(1, min(MAX_CELLS, int((budget - stack * training) / (_HELD_COPIES * weights)))), stack

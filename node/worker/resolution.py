@@ -46,7 +46,10 @@ def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> 
         augment = data.space.is_image and (is_scant if is_perceptron else data.count < _SMALL_DATASET)
     # The more augmentation keeps a discriminator from memorising, the less decay it can bear.
     most_decay = (_MOST_DECAY_NUDGED if is_perceptron else 0.0) if augment else _MOST_DECAY
+    pace = config.model_copy(update={"network": network}).pace
     chosen = {
+        "batch_size": pace.batch_size,
+        "learning_rate": pace.learning_rate,
         "augment": augment,
         "weight_decay": round(min(most_decay, _DECAY_TIMES_SAMPLES / share), 4),
         # Unchecked, a centred discriminator has a scant dataset by heart before the generator is any good.
@@ -55,7 +58,9 @@ def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> 
     training = config.training.model_copy(
         update={key: value for key, value in chosen.items() if getattr(config.training, key) == "auto"}
     )
-    config = config.model_copy(update={"network": network, "training": training})
+    config = config.model_copy(
+        update={"network": network, "training": training, "samples_per_generation": pace.samples_per_generation}
+    )
     Recipe.of(config, data.space, torch.device("cpu")).rehearse()
     return config
 

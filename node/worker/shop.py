@@ -120,7 +120,7 @@ class Shop:
         whole = steps == self.habitat.recipe.steps
         if not whole and not self._channel.orders.ending and self._config.lockstep:
             return
-        rate = len(tenants) * steps * self._config.training.batch_size / seconds if whole else None
+        rate = len(tenants) * steps * self.habitat.recipe.batch_size / seconds if whole else None
         for tenant, outcome in zip(tenants, outcomes, strict=True):
             self._conclude(tenant, outcome, orders, seconds / len(tenants), rate)
 
@@ -145,7 +145,7 @@ class Shop:
             "score": cell.score,
             "scorer": self.habitat.scorer.name,
             "score_samples": self._config.score_samples,
-            "samples": trained.steps * self._config.training.batch_size,
+            "samples": trained.steps * self.habitat.recipe.batch_size,
             "seconds": round(seconds, 4),
             "training_seconds": round(trained.seconds / self.stack_size, 4),
             "diverged": outcome.diverged,

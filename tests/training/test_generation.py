@@ -112,6 +112,22 @@ def test_the_guards_against_memorising_follow_from_a_cells_share(make, changes, 
     assert (recipe.weight_decay, recipe.centred, recipe.augmentation) == (weight_decay, centred, augmentation)
 
 
+@pytest.mark.parametrize(
+    ("side", "overrides", "expected"),
+    [
+        (28, [], ("perceptron", 100, 2e-3, 30_000)),
+        (32, [], ("dcgan", 32, 1e-3, 9600)),
+        (28, ["network.kind=dcgan"], ("dcgan", 32, 1e-3, 9600)),
+        (28, ["training.batch_size=10", "training.learning_rate=1e-4"], ("perceptron", 10, 1e-4, 3000)),
+    ],
+)
+def test_the_images_preset_paces_itself_by_the_network(tmp_path, side, overrides, expected):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(256, size=(20, side, side), dtype=np.uint8))
+    config = Bench(tmp_path, load_config("images", ["scorer=random", *overrides]), tmp_path / "x.npy").habitat.config
+    training = config.training
+    assert (config.network.kind, training.batch_size, training.learning_rate, config.samples_per_generation) == expected
+
+
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):
     bench = make(changes={"niches": 1, "mixture.snapshots": 0, "samples_per_generation": 200})
     bench.step()
@@ -123,6 +139,13 @@ def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):
         bench._history[number] = [cell._replace(pair=cell.pair._replace(average=row))]
     shares = modes_found(bench.mixture().sample(4000, seed=0), radius=0.01)
     assert (shares[::2].sum(), shares[::2].min() > 0.15) == (pytest.approx(1), True)
+
+
+def test_without_labels_a_niche_keeps_its_size_though_its_samples_pass_for_another_class(make):
+    bench = make(changes=SHAPES | {"scorer": "random", "samples_per_generation": 500, "mixture.snapshots": 0})
+    bench.step()
+    plan, members = bench.habitat.plan, bench.mixture().manifest.members
+    assert [member.weight for member in members] == pytest.approx([plan.niche(m.cell).size for m in members], rel=0.25)
 
 
 def test_a_cell_with_no_neighbours_keeps_improving_under_selection(make):
