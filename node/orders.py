@@ -50,6 +50,8 @@ class Resolve(Section):
     lanes: int
     device: str
     cache: Path
+    # The node's other workers have nothing to do until there is a plan.
+    threads: int = 1
 
 
 class Solve(Section):

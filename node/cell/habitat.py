@@ -63,7 +63,7 @@ class Habitat:
         niche = self.plan.cell_niches[cell]
         if self.recipe.centred and niche not in self._origins:
             rows = self._typical_rows(cell)
-            sums = torch.stack([batch.sum(0) for batch in self.dataset.batches(rows)])
+            sums = torch.stack(list(self.dataset.through(lambda batch: batch.sum(0), rows)))
             self._origins[niche] = sums.sum(0) / len(rows)
         return self._origins.get(niche)
 

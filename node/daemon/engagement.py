@@ -182,7 +182,8 @@ class Engagement:
         context = self._context
         nodes = [context.peer.record, *context.peer.live()]
         lanes, device = sum(node.lanes for node in nodes if not node.trouble), max(self._crew.devices)
-        task = Resolve(request=run.request, lanes=lanes, device=device, cache=context.state.root)
+        threads = self._crew.devices.count(device)
+        task = Resolve(request=run.request, lanes=lanes, device=device, cache=context.state.root, threads=threads)
         if resolution := (await self._crew.ask(task, ready=False)).resolution:
             context.peer.learn([run.model_copy(update={"resolution": resolution})])
             context.changed.set()

@@ -1,9 +1,10 @@
 """A packed dataset as tensors that are mapped from its file, so that a machine's workers share one copy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from lipnode.node.config.space import Space
 from lipnode.node.data.packing import METADATA_KEY, PackedHeader
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Packed
+
+T = TypeVar("T")
 
 
 class Scaling:
@@ -42,6 +45,7 @@ class Dataset:
     samples: Tensor
     labels: Tensor | None
     scaling: Scaling
+    threads: int = 1
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -77,8 +81,11 @@ class Dataset:
         picked = self.samples.flatten(1).index_select(0, rows.flatten().to(self.samples.device))
         return self.scaling.to_network(picked.view(*rows.shape, *self.space.shape))
 
-    def batches(self, rows: Tensor) -> Iterator[Tensor]:
-        return map(self.batch, rows.split(self.space.batch_on(self.samples.device.type)))
+    def through(self, function: Callable[[Tensor], T], rows: Tensor) -> Iterator[T]:
+        """`function` of each batch of rows, in order. Threads take whole batches, so their number changes no bit."""
+        parts = rows.split(self.space.batch_on(self.samples.device.type))
+        with ThreadPoolExecutor(self.threads) as pool:
+            yield from (pool.map if self.threads > 1 else map)(lambda part: function(self.batch(part)), parts)
 
     def some_rows(self, most: int) -> Tensor:
         """All rows, or a fixed random choice of `most` of them, in the file's order."""

@@ -40,7 +40,7 @@ class Evaluator:
     @functools.cached_property
     def _real_features(self) -> Tensor:
         dataset = self._judge.dataset
-        return torch.cat([self._judge.scorer(batch)[0] for batch in dataset.batches(dataset.some_rows(PAIRED_SAMPLES))])
+        return self._judge.scorer.features(dataset, dataset.some_rows(PAIRED_SAMPLES)).to(self._judge.device)
 
     def figures(self, mixture: Mixture, samples: int, seed: int) -> Figures:
         judge, features, kept = self._judge, [], 0

@@ -78,8 +78,8 @@ def _cluster(kind: ExtractorName, dataset: Dataset, device: torch.device) -> Sco
     assert isinstance(network, Clustered)
     if isinstance(network.body, Backbone):
         _load_backbone(network.body.trunk)
-    body = network.body.to(device)
-    outputs = torch.cat([body(batch.to(device)).cpu() for batch in dataset.batches(dataset.some_rows(5000))])
+    body = network.body.to(device).requires_grad_(False)
+    outputs = torch.cat(list(dataset.through(lambda batch: body(batch.to(device)).cpu(), dataset.some_rows(5000))))
     _fit_projection(network.projection, outputs)
     _fit_head(network.head, network.projection(outputs))
     return Scorer(spec, network)

@@ -34,7 +34,7 @@ def automatic_count(samples: int) -> int:
 
 
 def find_niches(dataset: Dataset, scorer: Scorer, grid: Grid, count: int, seed: int) -> Niches:
-    features = torch.cat([scorer(batch)[0].cpu() for batch in dataset.batches(torch.arange(len(dataset)))])
+    features = scorer.features(dataset, torch.arange(len(dataset)))
     fitted = features[dataset.some_rows(max(_FITTED_SAMPLES, 20 * count))]
     fits = [k_means(fitted, count, seed + attempt, _TOLERANCE) for attempt in range(_RESTARTS)]
     centres, prices = min(fits, key=lambda fit: float(squared_distances(fitted, fit[0]).amin(1).sum()))

@@ -76,9 +76,11 @@ class Scorer:
         return Profile.of(map(self, batches))
 
     def measure(self, dataset: Dataset, rows: Tensor | None = None) -> Reference:
-        return Reference(
-            self.profile(dataset.batches(dataset.some_rows(MAX_REFERENCE_SAMPLES) if rows is None else rows))
-        )
+        rows = dataset.some_rows(MAX_REFERENCE_SAMPLES) if rows is None else rows
+        return Reference(Profile.of(dataset.through(self, rows)))
+
+    def features(self, dataset: Dataset, rows: Tensor) -> Tensor:
+        return torch.cat(list(dataset.through(lambda batch: self(batch)[0].cpu(), rows)))
 
     def parse_profile(self, tensors: dict[str, Tensor]) -> Profile:
         return Profile.from_tensors(tensors, self.spec.features, self.spec.classes)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from dataclasses import replace
 
 import torch
 
@@ -85,7 +86,7 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
         raise InputError(f"niches: {count} is too many for {grid.size} cells and {data.count} samples")
     count = min(count, grid.size)
     config = _with_recipe(config, data, count, device.type == "cuda")
-    dataset = Dataset.open(blobs.path(data.blob))
+    dataset = replace(Dataset.open(blobs.path(data.blob)), threads=task.threads)
     scorer = scorer_for(dataset, data.blob, config.scorer, task.cache, device)
     niches, cell_niches = [Niche(size=1)], [0] * grid.size
     if count > 1:

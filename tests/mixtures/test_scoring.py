@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,13 +13,17 @@ from torch_fidelity.metric_prc import prc_features_to_metric
 
 from lipnode.cli.loading import open_judge
 from lipnode.node.assembly.objective import Objective
+from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
+from lipnode.node.data.dataset import Dataset
+from lipnode.node.data.packing import pack
 from lipnode.node.data.synthetic import GRID25
 from lipnode.node.errors import InputError
 from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.mixture.evaluation import Evaluator
 from lipnode.node.mixture.weights import minimise_on_simplex
 from lipnode.node.scoring import clustering, neighbours
+from lipnode.node.scoring.making import scorer_for
 from lipnode.node.scoring.metrics import Reference, inception_score
 from lipnode.node.scoring.profile import Profile
 from tests.mixtures.making import random_mixture, random_pool
@@ -99,6 +105,12 @@ def test_the_classifier_learns_the_shapes_and_is_cached():
     rows = judge.dataset.some_rows(1000)
     assert (judge.scorer(judge.dataset.batch(rows))[1].argmax(1) == judge.dataset.labels[rows]).float().mean() > 0.99
     assert open_judge("shapes", "classifier", None, "train", "cpu").scorer.name == judge.scorer.name
+
+
+def test_threads_change_no_bit_of_a_scorer(tmp_path):
+    shapes = Dataset.open(pack(DataSettings(dataset="shapes"), None)[0])
+    one, three = (scorer_for(replace(shapes, threads=n), str(n), "random", tmp_path).encode() for n in (1, 3))
+    assert b"".join(one) == b"".join(three)
 
 
 def test_balanced_clusters_are_of_comparable_size():
