@@ -5,6 +5,7 @@ usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge 
 
   two-daemons  mnist on 2x2 for 8 minutes: two daemons of one worker, and only one has the data
   mnist        mnist for 12 minutes
+  unlabelled   MNIST's images alone, with the images preset, for 5 minutes
   paper        paper-lipizzaner's 200 generations; repeating the command resumes
   ring8, grid25
   photos       1,000 unlabelled colour pictures on two daemons, of which one has the files
@@ -24,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lipnode.node.data import synthetic
+from lipnode.node.data import idx, synthetic
 from tests.lab import Lab, settings
 
 MODES = {"ring8": (synthetic.RING8, 0.01), "grid25": (synthetic.GRID25, 0.05)}
@@ -98,7 +99,7 @@ def photos(lab, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=["two-daemons", "mnist", "paper", *MODES, "photos", "table"])
+    parser.add_argument("case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES, "photos", "table"])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--judge", type=Path)
@@ -117,9 +118,15 @@ def main():
         preset, defaults = {
             "two-daemons": ("mnist", {"daemons": 2, "grid": "2x2", "time_limit": "8m"}),
             "mnist": ("mnist", {"time_limit": "12m"}),
+            "unlabelled": ("images", {"time_limit": "5m"}),
             "paper": ("paper-lipizzaner", {}),
         }[arguments.case]
-        samples = drawn(node := train(lab, arguments, preset, arguments.mnist, **defaults))
+        data = arguments.mnist
+        if arguments.case == "unlabelled":
+            np.save(
+                data := lab.root / "digits.npy", idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train"))[0]
+            )
+        samples = drawn(node := train(lab, arguments, preset, data, **defaults))
         if arguments.scorer:
             print(figures(node, "--data", arguments.mnist.absolute(), "--scorer", arguments.scorer))
         if arguments.judge:
