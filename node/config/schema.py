@@ -169,7 +169,7 @@ class RunConfig(DataSettings):
     generations: Count | None = None
     """Each cell stops after this many."""
     time_limit: Seconds | None = None
-    """Training time, such as `90s`, `10m` or `8h`. Packing and waiting do not count."""
+    """Training time, such as `90s`, `10m` or `8h`. Packing, waiting and scoring the result do not count."""
     min_nodes: Annotated[Count, Field(le=1024)] = 1
     """The run starts when this many nodes are ready."""
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0

@@ -54,6 +54,8 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
     waiting = engagement.duties.waiting if engagement else ""
     if state == "queued" and peer.run:
         waiting = f"the cluster is busy with {peer.run.name} ({peer.run.id})"
+    if state == "training" and run.ending:
+        waiting = waiting or "scoring the generators for the mixture"
     progress, seconds_left = _progress(run, cells, members, plan)
     failed = run.is_open and members and all(member.trouble not in ("", "paused") for member in members)
     return {

@@ -70,7 +70,11 @@ def test_no_key_means_no_port_and_a_serving_daemon_takes_runs_from_commands(lab)
     assert json.loads(node.run("status", "--json").stdout)["run"]["id"] == first
     assert "has no agreed mixture yet" in node.run("result", first, code=2).stderr
     node.run("cancel", "second")
+    (worker,) = node.workers
+    worker.suspend()
     node.run("stop")
+    assert "scoring the generators" in node.run("status").stdout
+    worker.resume()
     node.run("result", "--out", "fetched")
     assert file.load(node.home / "fetched").manifest.run == first
 
