@@ -69,7 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--scorer")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--generations", type=int, default=60)
+    parser.add_argument("--generations", type=int, default=40)
     parsed = parser.parse_args()
     threadpool_limits(1)
     torch.set_num_threads(1)
