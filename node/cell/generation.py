@@ -146,11 +146,12 @@ class Coevolution:
         return Contest(self._arena, self._config.evolution, real, self._latents(hoods, count), origin)
 
     def _lesson(self, hood: _Neighbourhood) -> Lesson:
-        pace, steps, cell = self._config.pace, self._habitat.recipe.steps, hood.cell
+        recipe, cell = self._habitat.recipe, hood.cell
 
         def mutated(trainee: Trainee) -> Trainee:
             mutation = self._config.evolution.mutation
-            return trainee._replace(rate=operators.mutate(trainee.rate, pace.learning_rate, mutation, steps, hood.rng))
+            rate = operators.mutate(trainee.rate, recipe.learning_rate, mutation, recipe.steps, hood.rng)
+            return trainee._replace(rate=rate)
 
         pair, niches = hood.selected_pair(), self._habitat.plan.cell_niches
         parent = hood.populations[GENERATOR][hood.selected[GENERATOR]].cell
@@ -158,9 +159,9 @@ class Coevolution:
             pair = self._habitat.settled(pair, cell.number)
         return Lesson(
             pair._replace(generator=mutated(pair.generator), discriminator=mutated(pair.discriminator)),
-            self._habitat.share(cell.number).read(cell.position, steps * pace.batch_size),
+            self._habitat.share(cell.number).read(cell.position, recipe.steps * recipe.batch_size),
             _seed(hood.rng),
-            int(hood.rng.integers(len(self._config.training.loss))),
+            int(hood.rng.integers(len(recipe.losses))),
             [each.weights for each in hood.populations[GENERATOR]],
             [each.weights for each in hood.populations[DISCRIMINATOR]],
             self._habitat.origin(cell.number),

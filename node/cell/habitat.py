@@ -89,7 +89,7 @@ class Habitat:
                 weights = layout.row(inherited[side], self.device)
             else:
                 weights = layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device)
-            sides.append(Trainee.starting(weights, self.config.pace.learning_rate))
+            sides.append(Trainee.starting(weights, self.recipe.learning_rate))
         return Cell(cell, 0, Pair(sides[0], sides[1], sides[0].weights))
 
     def _inheritance(self, cell: int) -> list[dict[str, torch.Tensor]]:

@@ -24,6 +24,7 @@ class Recipe:
     space: Space
     latent: int
     batch_size: int
+    learning_rate: float
     steps: int
     generator: Layout
     discriminator: Layout
@@ -48,6 +49,7 @@ class Recipe:
             space,
             config.network.latent,
             pace.batch_size,
+            pace.learning_rate,
             rounds * training.discriminator_every,
             Layout(partial(build_generator, config.network, space)),
             Layout(partial(build_discriminator, config.network, space, "began" in training.loss)),

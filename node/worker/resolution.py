@@ -38,16 +38,16 @@ def automatic_grid(lanes: int, niches: int) -> Grid:
 
 
 def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> RunConfig:
-    network, augment = networks.automatic(config.network, data.space, on_gpu), config.training.augment
+    config = config.model_copy(update={"network": networks.automatic(config.network, data.space, on_gpu)})
+    augment, pace = config.training.augment, config.pace
     if augment is True and not data.space.is_image:
         raise InputError("training.augment is for images")
-    share, is_perceptron = data.count * config.data_fraction / niches, network.kind == "perceptron"
+    share, is_perceptron = data.count * config.data_fraction / niches, config.network.kind == "perceptron"
     is_scant = share < MIN_NICHE_SAMPLES
     if augment == "auto":
         augment = data.space.is_image and (is_scant if is_perceptron else data.count < _SMALL_DATASET)
     # The more augmentation keeps a discriminator from memorising, the less decay it can bear.
     most_decay = (_MOST_DECAY_NUDGED if is_perceptron else 0.0) if augment else _MOST_DECAY
-    pace = config.model_copy(update={"network": network}).pace
     chosen = {
         "batch_size": pace.batch_size,
         "learning_rate": pace.learning_rate,
@@ -59,9 +59,7 @@ def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> 
     training = config.training.model_copy(
         update={key: value for key, value in chosen.items() if getattr(config.training, key) == "auto"}
     )
-    config = config.model_copy(
-        update={"network": network, "training": training, "samples_per_generation": pace.samples_per_generation}
-    )
+    config = config.model_copy(update={"training": training, "samples_per_generation": pace.samples_per_generation})
     Recipe.of(config, data.space, torch.device("cpu")).rehearse()
     return config
 
