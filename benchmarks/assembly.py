@@ -15,16 +15,21 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from lipnode.cli.assembling import workshop
+from lipnode.api.assembling import workshop
 from lipnode.node.assembly import methods, pool
 from lipnode.node.assembly.objective import Objective, Size
 from lipnode.node.data import idx
 from lipnode.node.data.packing import cache_dir
-from tests.lab import Lab, settings
+from testbed.lab import Lab, settings
 
 POOL = 220
 RANDOM = ("reo", "nreo", "random", "random-greedy", "es")
-SEPARATE = {"niches": 1, "evolution.exchange": "false", "evolution.selection": "false", "score_samples": 200}
+SEPARATE = {
+    "niches": 1,
+    "evolution.exchange": "false",
+    "evolution.selection": "false",
+    "score_samples": 200,
+}
 SEPARATE |= {"samples_per_generation": 7200}
 # Three GANs of each of these kinds see all the data, and keep many snapshots.
 FAMILIES = [
@@ -33,12 +38,23 @@ FAMILIES = [
     {"network.width": 96, "training.loss": "least-squares", "network.latent": 64},
     {"network.width": 160, "training.loss": "heuristic", "network.latent": 24},
 ]
-FAMILY = {"grid": "1x3", "generations": 160, "mixture.snapshots": 22, "training.learning_rate": 1.5e-3}
+FAMILY = {
+    "grid": "1x3",
+    "generations": 160,
+    "mixture.snapshots": 22,
+    "training.learning_rate": 1.5e-3,
+}
 FAMILY |= {"training.betas": "[0.5, 0.99]", "training.centred": "false", "training.weight_decay": 0}
 # GANs that see the same data favour the same digits, which no mixture can undo. So each of these sees a draw of the
 # data that keeps a random part of each digit, and at least this much.
 TILTS = [0.5] * 16 + [0.2] * 8
-ALONE = {"grid": "1x1", "generations": 96, "mixture.snapshots": 6, "network.width": 160, "scorer": "random"}
+ALONE = {
+    "grid": "1x1",
+    "generations": 96,
+    "mixture.snapshots": 6,
+    "network.width": 160,
+    "scorer": "random",
+}
 
 
 def tilted(mnist, seed, path):
@@ -61,7 +77,12 @@ def train_pool(arguments):
         for seed, family in enumerate(FAMILIES):
             yield trained(f"family-{seed}", FAMILY | family, seed, lambda: arguments.mnist)
         for seed in range(len(TILTS)):
-            yield trained(f"tilted-{seed}", ALONE, seed, partial(tilted, arguments.mnist, seed, lab.root / "draw.npy"))
+            yield trained(
+                f"tilted-{seed}",
+                ALONE,
+                seed,
+                partial(tilted, arguments.mnist, seed, lab.root / "draw.npy"),
+            )
 
 
 def row(searched, fresh, method, size, seeds, curves):
@@ -72,16 +93,24 @@ def row(searched, fresh, method, size, seeds, curves):
         seconds.append(time.process_time() - started)
         if size == Size(8) and goal.history:
             steps, values = np.array(goal.history).T
-            curves.setdefault(method, []).append(values[np.searchsorted(steps, np.arange(1, 10_001), "right") - 1])
-    tvd, fid = (statistics.median(fresh.with_terms({term: 1})(*each[1:3]) for each in found) for term in ("tvd", "fid"))
+            curves.setdefault(method, []).append(
+                values[np.searchsorted(steps, np.arange(1, 10_001), "right") - 1]
+            )
+    tvd, fid = (
+        statistics.median(fresh.with_terms({term: 1})(*each[1:3]) for each in found)
+        for term in ("tvd", "fid")
+    )
     value = statistics.median(each.value for each in found)
     figures = f"{value:.4f} | {tvd:.4f} | {fid:.1f} | {statistics.median(seconds):.2f}"
     note = "proven" if found[0].is_proven else ""
     if method == "nreo":
         note = "sizes " + ", ".join(
-            f"{n} (×{times})" for n, times in Counter(len(each.members) for each in found).most_common(3)
+            f"{n} (×{times})"
+            for n, times in Counter(len(each.members) for each in found).most_common(3)
         )
-    print(f"| {'' if size.fixed else '≤ '}{size.most} | {method} | {figures} | {note} |", flush=True)
+    print(
+        f"| {'' if size.fixed else '≤ '}{size.most} | {method} | {figures} | {note} |", flush=True
+    )
     return min(each.value for each in found)
 
 
@@ -89,7 +118,9 @@ def timings(searched):
     rng = np.random.default_rng(0)
     # A larger pool is made of noisy copies, since only its size matters here.
     large = searched.pool.pick(rng.integers(searched.size, size=3000))
-    large = large._replace(histogram=np.array([rng.dirichlet(2000 * row + 1) for row in large.histogram]))
+    large = large._replace(
+        histogram=np.array([rng.dirichlet(2000 * row + 1) for row in large.histogram])
+    )
     for profiles, term, names in (
         (searched.pool, "tvd", ("exact", "nreo")),
         (large, "tvd", ("exact", "nreo")),
@@ -97,7 +128,9 @@ def timings(searched):
     ):
         for method in names:
             started = time.perf_counter()
-            found = methods.solve(Objective(profiles, searched.reference, {term: 1}), method, Size(8))
+            found = methods.solve(
+                Objective(profiles, searched.reference, {term: 1}), method, Size(8)
+            )
             seconds = time.perf_counter() - started
             print(
                 f"{method} for {term}, at most 8 of {len(profiles.mean)}: {found.value:.4g} in {seconds:.1f} s",
@@ -106,7 +139,9 @@ def timings(searched):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--mnist", type=lambda text: Path(text).absolute(), required=True)
     parser.add_argument("--scorer", required=True)
     parser.add_argument("--out", type=Path, required=True)
@@ -115,21 +150,41 @@ def main():
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    options = {"scorer": arguments.scorer, "objective": "tvd", "max_fid": 40, "samples": arguments.samples}
+    options = {
+        "scorer": arguments.scorer,
+        "objective": "tvd",
+        "max_fid": 40,
+        "samples": arguments.samples,
+    }
     with workshop(list(train_pool(arguments)), arguments.mnist, **options) as shop:
-        chosen = np.linspace(0, len(shop.candidates) - 1, min(POOL, len(shop.candidates))).round().astype(int)
+        chosen = (
+            np.linspace(0, len(shop.candidates) - 1, min(POOL, len(shop.candidates)))
+            .round()
+            .astype(int)
+        )
         second, _ = pool.profile_all(
-            [shop.candidates[n] for n in chosen], shop.judge, arguments.samples, 1, cache_dir(), lambda *_: None
+            [shop.candidates[n] for n in chosen],
+            shop.judge,
+            arguments.samples,
+            1,
+            cache_dir(),
+            lambda *_: None,
         )
     searched, fresh = (
-        Objective(each, shop.objective.reference, {"tvd": 1}) for each in (shop.objective.pool.pick(chosen), second)
+        Objective(each, shop.objective.reference, {"tvd": 1})
+        for each in (shop.objective.pool.pick(chosen), second)
     )
     alone = [
-        statistics.fmean(fresh.with_terms({term: 1})([n], [1]) for n in range(fresh.size)) for term in ("tvd", "fid")
+        statistics.fmean(fresh.with_terms({term: 1})([n], [1]) for n in range(fresh.size))
+        for term in ("tvd", "fid")
     ]
-    print(f"{fresh.size} generators; alone, their mean TVD is {alone[0]:.3f} and their mean FID {alone[1]:.1f}\n")
+    print(
+        f"{fresh.size} generators; alone, their mean TVD is {alone[0]:.3f} and their mean FID {alone[1]:.1f}\n"
+    )
     timings(searched)
-    print("\n| Size | Method | TVD, searched | TVD, fresh | FID, fresh | Seconds | |\n|---|---|--:|--:|--:|--:|---|")
+    print(
+        "\n| Size | Method | TVD, searched | TVD, fresh | FID, fresh | Seconds | |\n|---|---|--:|--:|--:|--:|---|"
+    )
     curves, beaten = {}, []
     for size in (Size(8), Size(100), *(Size(most, True) for most in range(3, 11))):
         names = (
@@ -137,7 +192,10 @@ def main():
             if size.fixed
             else ("nreo", "random", "greedy", "random-greedy", "es", "uniform")
         )
-        exact, *others = (row(searched, fresh, method, size, arguments.seeds, curves) for method in ("exact", *names))
+        exact, *others = (
+            row(searched, fresh, method, size, arguments.seeds, curves)
+            for method in ("exact", *names)
+        )
         beaten += [size] * (min(others) < exact - 1e-7)
     print(f"\nexact was beaten on the profiles at: {beaten or 'no size'}")
     figure = Figure((7, 4.5), layout="constrained")

@@ -15,12 +15,12 @@ import traceback
 import psutil
 
 from lipnode.protocol.timing import Timing
-from tests import chaos as real
-from tests.hosts import Network
-from tests.lab import Lab, wait_for
-from tests.simulation.machine import BrokenPromiseError
-from tests.simulation.schedules import cluster, owners, play, request
-from tests.simulation.world import World
+from testbed import chaos as real
+from testbed.hosts import Network
+from testbed.lab import Lab, wait_for
+from testbed.simulation.machine import BrokenPromiseError
+from testbed.simulation.schedules import cluster, owners, play, request
+from testbed.simulation.world import World
 
 
 def simulate(first, count=10_000):
@@ -38,7 +38,9 @@ def simulate(first, count=10_000):
 def scale(first, count=250):
     world = World(first, Timing())
     machines = cluster(world, count, seconds_per_generation=1)
-    assert world.run(60, until=lambda: all(len(process.peer.live()) == count - 1 for process in world.processes))
+    assert world.run(
+        60, until=lambda: all(len(process.peer.live()) == count - 1 for process in world.processes)
+    )
     print(f"{count} nodes met in {world.now:.1f} s")
     machines[0].process.submit(request("32x32", generations=10**6))
     assert world.run(120, until=lambda: len(owners(world)) == 1024)
@@ -46,7 +48,9 @@ def scale(first, count=250):
     world.traffic.clear()
     world.run(seconds := world.timing.between_versions(count))
     rates = [size / seconds / 1000 for size in world.traffic.values()]
-    print(f"gossip, sent and received: {sum(rates) / len(rates):.0f} KB/s a node, and {max(rates):.0f} at the busiest")
+    print(
+        f"gossip, sent and received: {sum(rates) / len(rates):.0f} KB/s a node, and {max(rates):.0f} at the busiest"
+    )
 
     changed, started = machines[7].process, world.now
     changed.peer.update(addresses=(machines[7].name, "new"))
@@ -80,10 +84,13 @@ def chaos(first, count=20):
             except (AssertionError, TimeoutError):
                 failed, story = (
                     failed + 1,
-                    f"FAILED\n{traceback.format_exc()}" + "".join(f"--- {n.name}\n{n.said[-3000:]}" for n in lab.nodes),
+                    f"FAILED\n{traceback.format_exc()}"
+                    + "".join(f"--- {n.name}\n{n.said[-3000:]}" for n in lab.nodes),
                 )
         print(f"seed {seed}, {time.monotonic() - started:.0f} s: {story}", flush=True)
-    print(f"in {count - failed} of {count} schedules the survivors finished every cell and held the same bytes")
+    print(
+        f"in {count - failed} of {count} schedules the survivors finished every cell and held the same bytes"
+    )
     return failed
 
 
@@ -95,22 +102,35 @@ def crowd(first, count=64):
         for node in nodes:
             wait_for(lambda: node.status["nodes"], 300)  # noqa: B023
         started = time.monotonic()
-        wait_for(lambda: all(sum(each["live"] for each in node.status["nodes"]) == count for node in nodes), 300)
-        print(f"all {count} saw all {count}, {time.monotonic() - started:.1f} s after the last had started")
+        wait_for(
+            lambda: all(
+                sum(each["live"] for each in node.status["nodes"]) == count for node in nodes
+            ),
+            300,
+        )
+        print(
+            f"all {count} saw all {count}, {time.monotonic() - started:.1f} s after the last had started"
+        )
         processes = [psutil.Process(node.process.pid) for node in nodes]
         before = sum(sum(process.cpu_times()[:2]) for process in processes)
         time.sleep(10)
         used = sum(sum(process.cpu_times()[:2]) for process in processes) - before
         print(f"each uses {used / 10 / count:.1%} of a core")
-        print(f"the largest holds {max(process.memory_info().rss for process in processes) / 2**20:.0f} MiB")
+        print(
+            f"the largest holds {max(process.memory_info().rss for process in processes) / 2**20:.0f} MiB"
+        )
         return any(process.children() for process in processes)
 
 
 if __name__ == "__main__":
     cases = {case.__name__: case for case in (simulate, scale, chaos, crowd)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("case", choices=cases)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int)
     arguments = parser.parse_args()
-    sys.exit(bool(cases[arguments.case](arguments.first, *[arguments.count] * bool(arguments.count))))
+    sys.exit(
+        bool(cases[arguments.case](arguments.first, *[arguments.count] * bool(arguments.count)))
+    )

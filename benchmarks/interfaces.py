@@ -12,13 +12,18 @@ from PIL import Image
 
 import lipnode
 from benchmarks import photos
-from tests.lab import LIPNODE, settings, tiny, wait_for
+from testbed.lab import LIPNODE, settings, tiny, wait_for
 
 
 def timed(node, *words, program=LIPNODE):
     """Seconds, and the peak memory of the process in MiB."""
-    started, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([*program, *map(str, words)], env=node.environment, cwd=node.home, **quiet)
+    started, quiet = (
+        time.perf_counter(),
+        {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL},
+    )
+    process = subprocess.Popen(
+        [*program, *map(str, words)], env=node.environment, cwd=node.home, **quiet
+    )
     peak, watched = 0, psutil.Process(process.pid)
     while watched.status() != psutil.STATUS_ZOMBIE:
         peak = max(peak, watched.memory_info().rss)
@@ -46,9 +51,15 @@ def commands(lab, arguments):
     for kind in ("new", "resumed"):
         started = time.time()
         node.start(*warm, workers=2)
-        entry = wait_for(lambda: (node.out / "log.jsonl").exists() and [e for e in node.log if e["time"] > started])[0]  # noqa: B023
+        entry = wait_for(
+            lambda: (
+                (node.out / "log.jsonl").exists() and [e for e in node.log if e["time"] > started]  # noqa: B023
+            )
+        )[0]
         node.kill()
-        print(f"a {kind} run's first step ends {entry['time'] - started - torch_seconds:.1f} s after `import torch`")
+        print(
+            f"a {kind} run's first step ends {entry['time'] - started - torch_seconds:.1f} s after `import torch`"
+        )
     node.start("--out", "served")
     wait_for(lambda: node.status["nodes"])
     node.run("cancel")
@@ -61,9 +72,20 @@ def commands(lab, arguments):
     ]
     node.run("result", "--all", "--out", "pool")
     # The first of each makes the profiles, and the second finds them cached.
-    assemble = ["assemble", "pool", *data, "--out", "best.safetensors", "--max-size", 8, "--samples"]
+    assemble = [
+        "assemble",
+        "pool",
+        *data,
+        "--out",
+        "best.safetensors",
+        "--max-size",
+        8,
+        "--samples",
+    ]
     cases += [[*assemble, n] for n in (1000, 1000, 10_000, 10_000)]
-    print(f"| Command | Seconds | MiB |\n|---|--:|--:|\n| `python -c 'import torch'` | {torch_seconds:.2f} | |")
+    print(
+        f"| Command | Seconds | MiB |\n|---|--:|--:|\n| `python -c 'import torch'` | {torch_seconds:.2f} | |"
+    )
     for words in cases:
         seconds, peak = min(timed(node, *words) for _ in range(5 if len(words) == 1 else 1))
         print(
@@ -80,7 +102,9 @@ def sampling(lab, arguments):
     mixture = lipnode.load(path := quick_mnist(lab, arguments).out)
     started = time.process_time()
     lipnode.load(path)
-    print(f"`lipnode.load` takes {time.process_time() - started:.2f} s for {len(mixture.generators)} generators")
+    print(
+        f"`lipnode.load` takes {time.process_time() - started:.2f} s for {len(mixture.generators)} generators"
+    )
     for state in ("first", "cached"):
         started = time.process_time()
         lipnode.assemble(path / "mixture.safetensors", arguments.mnist, max_size=8, samples=10_000)
@@ -89,7 +113,12 @@ def sampling(lab, arguments):
 
     def single(n):
         """The fastest batch size that was found, to the same uint8 result."""
-        return torch.cat([(generator(z) * 127.5 + 127.5).round().byte() for z in torch.randn(n, latent).split(500)])
+        return torch.cat(
+            [
+                (generator(z) * 127.5 + 127.5).round().byte()
+                for z in torch.randn(n, latent).split(500)
+            ]
+        )
 
     def best(draw, n):
         times = []
@@ -122,7 +151,9 @@ def packing(lab, arguments):
         with multiprocessing.get_context("fork").Pool() as pool:
             pool.map(_bare_decode, folder.iterdir(), 128)
         bare = time.perf_counter() - started
-        (seconds, peak), (again, _) = (timed(node, code, folder, program=[sys.executable, "-c"]) for _ in range(2))
+        (seconds, peak), (again, _) = (
+            timed(node, code, folder, program=[sys.executable, "-c"]) for _ in range(2)
+        )
         print(
             f"{count} JPEGs: {seconds:.1f} s, {bare / seconds:.0%} of bare speed, {peak:.0f} MiB; cached {again:.1f} s"
         )

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks.conditional import Conditional
-from lipnode.cli.loading import open_judge
+from lipnode.api.loading import open_judge
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.data.dataset import Dataset
@@ -28,7 +28,7 @@ from lipnode.node.mixture.evaluation import PAIRED_SAMPLES, Evaluator
 from lipnode.node.scoring.judging import Judge
 from lipnode.node.scoring.making import train_classifier
 from lipnode.node.scoring.neighbours import precision_and_recall
-from tests.bench import Bench
+from testbed.bench import Bench
 
 ALONE = ["evolution.exchange=false", "evolution.selection=false"]
 # The best of the rates that were tried for a GAN that sees all the data.
@@ -52,7 +52,8 @@ METHODS = {
 
 def held_out_judge(data, device):
     test, train = (
-        Dataset.open(pack(DataSettings(dataset="files", split=split), data)[0]) for split in ("test", "train")
+        Dataset.open(pack(DataSettings(dataset="files", split=split), data)[0])
+        for split in ("test", "train")
     )
     scorer = train_classifier(test, seed=1).to(device)
     scorer.reference = scorer.measure(train)
@@ -60,8 +61,12 @@ def held_out_judge(data, device):
 
 
 def real_precision_and_recall(judge):
-    rows = torch.randperm(len(judge.dataset), generator=torch.Generator().manual_seed(0))[: 2 * PAIRED_SAMPLES]
-    return precision_and_recall(*(judge.scorer(judge.dataset.batch(half))[0] for half in rows.chunk(2)))
+    rows = torch.randperm(len(judge.dataset), generator=torch.Generator().manual_seed(0))[
+        : 2 * PAIRED_SAMPLES
+    ]
+    return precision_and_recall(
+        *(judge.scorer(judge.dataset.batch(half))[0] for half in rows.chunk(2))
+    )
 
 
 def trial(name, seed, arguments, evaluator, folder):
@@ -69,10 +74,12 @@ def trial(name, seed, arguments, evaluator, folder):
     preset, overrides = METHODS[name]
     size = arguments.samples_per_generation
     overrides = [*overrides, f"seed={seed}", f"samples_per_generation={size}", "score_samples=500"]
-    overrides += [f"evolution.fitness_samples={size // 60}"] + ["grid=3x3"] * (not overrides[0].startswith("grid"))
+    overrides += [f"evolution.fitness_samples={size // 60}"] + ["grid=3x3"] * (
+        not overrides[0].startswith("grid")
+    )
     stacked = arguments.device.type == "cuda" and "slow" not in name
     bench = Bench(folder, load_config(preset, overrides), arguments.data, arguments.device, stacked)
-    rival = Conditional(bench.habitat) if name == "conditional GAN" else None
+    rival = Conditional(bench.resources) if name == "conditional GAN" else None
     cells = 1 if rival else len(bench.cells)
     last, points = arguments.budget // cells, []
     for generation in range(1, last + 1):
@@ -80,7 +87,9 @@ def trial(name, seed, arguments, evaluator, folder):
             for cell in (0, 4):
                 bench.ruin(cell)
         # Two cells of nine lie on a node at a quarter of the speed, and are not moved off it.
-        rival.step() if rival else bench.step(list(range(7)) if "slow" in name and generation % 4 != 1 else None)
+        rival.step() if rival else bench.step(
+            list(range(7)) if "slow" in name and generation % 4 != 1 else None
+        )
         if generation in (arguments.budget // 9, last // 2, last):
             figures = evaluator.figures(rival or bench.mixture(), 10_000, seed)
             points.append({"generation": generation, "cells": cells, **figures._asdict()})
@@ -97,19 +106,32 @@ def report(out, budget):
     for path in sorted(out.glob("*.json")):
         if text := path.read_text():
             results[path.stem.rpartition("-")[0]].append(json.loads(text))
-    print(f"| Method | Seeds | FID at generation {budget // 9} | FID at the end | TVD | Precision | Recall |")
+    print(
+        f"| Method | Seeds | FID at generation {budget // 9} | FID at the end | TVD | Precision | Recall |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|")
     figure = Figure((12, 4.8), layout="constrained")
     charts = figure.subplots(1, 2, sharey=True)
     for number, name in enumerate(name for name in METHODS if name in results):
         runs, colour = results[name], f"C{number}"
-        early = spread([next(p["fid"] for p in run if p["generation"] == budget // 9) for run in runs])
-        rest = [f"{statistics.median(run[-1][key] for run in runs):.2g}" for key in ("tvd", "precision", "recall")]
-        print(f"| {' | '.join([name, str(len(runs)), early, spread([run[-1]['fid'] for run in runs]), *rest])} |")
-        low, middle, high = np.quantile([[point["fid"] for point in run] for run in runs], [0, 0.5, 1], 0)
+        early = spread(
+            [next(p["fid"] for p in run if p["generation"] == budget // 9) for run in runs]
+        )
+        rest = [
+            f"{statistics.median(run[-1][key] for run in runs):.2g}"
+            for key in ("tvd", "precision", "recall")
+        ]
+        print(
+            f"| {' | '.join([name, str(len(runs)), early, spread([run[-1]['fid'] for run in runs]), *rest])} |"
+        )
+        low, middle, high = np.quantile(
+            [[point["fid"] for point in run] for run in runs], [0, 0.5, 1], 0
+        )
         for axes, scale in zip(charts, (1, runs[0][0]["cells"]), strict=True):
             x = [scale * point["generation"] for point in runs[0]]
-            axes.loglog(x, middle, "o--" if name.startswith("paper") else "o-", color=colour, label=name)
+            axes.loglog(
+                x, middle, "o--" if name.startswith("paper") else "o-", color=colour, label=name
+            )
             axes.fill_between(x, low, high, color=colour, alpha=0.12)
             axes.set_xscale("log", base=2)
             axes.xaxis.set_major_formatter("{x:.0f}")
@@ -120,7 +142,9 @@ def report(out, budget):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--scorer")
     parser.add_argument("--out", type=Path, required=True)
@@ -145,7 +169,9 @@ def main():
                 if not (path := arguments.out / f"{name}-{seed}.json").exists():
                     path.touch()
                     try:
-                        path.write_text(json.dumps(trial(name, seed, arguments, evaluator, Path(scratch))))
+                        path.write_text(
+                            json.dumps(trial(name, seed, arguments, evaluator, Path(scratch)))
+                        )
                     except BaseException:
                         path.unlink()
                         raise

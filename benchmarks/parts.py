@@ -14,13 +14,13 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.quality import modes
-from lipnode.cli.loading import open_judge
+from lipnode.api.loading import open_judge
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import LOSS_NAMES
 from lipnode.node.data import idx
 from lipnode.node.mixture.evaluation import Evaluator
 from lipnode.node.scoring.neighbours import nearest
-from tests.bench import Bench
+from testbed.bench import Bench
 
 
 def losses(folder, arguments):
@@ -38,7 +38,9 @@ def small(folder, arguments):
 
     Blurred samples lie close to any digits. Memorised ones lie closer to the training images than to as many others.
     """
-    images, labels = (array[:2000] for array in idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train")))
+    images, labels = (
+        array[:2000] for array in idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train"))
+    )
     np.savez(folder / "labelled.npz", x=images[:1000], y=labels[:1000])
     np.savez(folder / "unlabelled.npz", x=images[:1000])
     evaluator = Evaluator(open_judge(arguments.mnist, arguments.scorer, None, "test", "cpu"))
@@ -47,8 +49,12 @@ def small(folder, arguments):
         sets = (torch.tensor(images).flatten(1) / 255).chunk(2)
         return [nearest(samples.flatten(1) / 255, each)[0].median().item() for each in sets]
 
-    print(f"Real digits that no run saw lie {distances(torch.tensor(images[1000:]))[0]:.2f} from the training images.")
-    print("| Data | Grid | FID on held-out data | Distance to the training images | To 1,000 others |")
+    print(
+        f"Real digits that no run saw lie {distances(torch.tensor(images[1000:]))[0]:.2f} from the training images."
+    )
+    print(
+        "| Data | Grid | FID on held-out data | Distance to the training images | To 1,000 others |"
+    )
     print("|---|---|--:|--:|--:|")
     for data in "labelled", "unlabelled":
         for grid in "1x1", "auto":
@@ -58,13 +64,20 @@ def small(folder, arguments):
                 bench = Bench(folder, config, folder / f"{data}.npz")
                 bench.advance(arguments.generations)
                 mixture = bench.mixture()
-                results.append((evaluator.figures(mixture, 5000, 0).fid, *distances(mixture.sample(2000, 0))))
+                results.append(
+                    (evaluator.figures(mixture, 5000, 0).fid, *distances(mixture.sample(2000, 0)))
+                )
             fid, seen, unseen = map(statistics.median, zip(*results, strict=True))
-            print(f"| {data} | {bench.habitat.plan.grid} | {fid:.1f} | {seen:.2f} | {unseen:.2f} |", flush=True)
+            print(
+                f"| {data} | {bench.resources.plan.grid} | {fid:.1f} | {seen:.2f} | {unseen:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("question", choices=["losses", "small"])
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--scorer")

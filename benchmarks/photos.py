@@ -12,14 +12,18 @@ from PIL import Image
 
 
 def write(folder, count=1000, side=128, seed=0):
-    photographs = [getattr(skimage.data, name)() for name in ("astronaut", "chelsea", "coffee", "rocket")]
+    photographs = [
+        getattr(skimage.data, name)() for name in ("astronaut", "chelsea", "coffee", "rocket")
+    ]
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     for number in range(count):
         photograph = photographs[number % len(photographs)]
         span = int(min(photograph.shape[:2]) * rng.uniform(0.55, 0.8))
         top, left = (rng.integers(length - span) for length in photograph.shape[:2])
-        patch = Image.fromarray(photograph[top : top + span, left : left + span]).resize((side, side))
+        patch = Image.fromarray(photograph[top : top + span, left : left + span]).resize(
+            (side, side)
+        )
         patch.save(folder / f"{number:06}.jpg", quality=92)
     return folder
 

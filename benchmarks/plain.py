@@ -21,21 +21,29 @@ def seconds_per_step(config, dataset, device, steps):
     generator = build_generator(config.network, space).to(device)
     discriminator = build_discriminator(config.network, space).to(device)
     optimisers = [
-        torch.optim.Adam(net.parameters(), training.learning_rate, training.betas) for net in (generator, discriminator)
+        torch.optim.Adam(net.parameters(), training.learning_rate, training.betas)
+        for net in (generator, discriminator)
     ]
     data = dataset.batch(torch.arange(min(len(dataset), 20_000))).contiguous().to(device)
-    ones, zeros = torch.ones(training.batch_size, device=device), torch.zeros(training.batch_size, device=device)
+    ones, zeros = (
+        torch.ones(training.batch_size, device=device),
+        torch.zeros(training.batch_size, device=device),
+    )
 
     def fake():
         return generator(torch.randn(training.batch_size, config.network.latent, device=device))
 
     warm_up = 2 * max(1, steps // 20)
-    for step, rows in enumerate(torch.randint(len(data), (warm_up + steps, training.batch_size), device=device)):
+    for step, rows in enumerate(
+        torch.randint(len(data), (warm_up + steps, training.batch_size), device=device)
+    ):
         if step == warm_up:
             started = clock(device)
         if step % training.discriminator_every == 0:
             optimisers[1].zero_grad()
-            (bce(discriminator(data[rows]), ones) + bce(discriminator(fake().detach()), zeros)).backward()
+            (
+                bce(discriminator(data[rows]), ones) + bce(discriminator(fake().detach()), zeros)
+            ).backward()
             optimisers[1].step()
         optimisers[0].zero_grad()
         bce(discriminator(fake()), ones).backward()

@@ -26,7 +26,7 @@ from pathlib import Path
 import numpy as np
 
 from lipnode.node.data import idx, synthetic
-from tests.lab import Lab, settings
+from testbed.lab import Lab, settings
 
 MODES = {"ring8": (synthetic.RING8, 0.01), "grid25": (synthetic.GRID25, 0.05)}
 
@@ -42,7 +42,9 @@ def modes(samples, dataset, deviations=3):
 
 def train(lab, arguments, preset, data=None, daemons=1, **defaults):
     overrides = (
-        defaults | dict(text.split("=", 1) for text in arguments.set) | ({"min_nodes": 2} if daemons == 2 else {})
+        defaults
+        | dict(text.split("=", 1) for text in arguments.set)
+        | ({"min_nodes": 2} if daemons == 2 else {})
     )
     if "generations" in overrides:
         overrides.pop("time_limit", None)
@@ -54,11 +56,15 @@ def train(lab, arguments, preset, data=None, daemons=1, **defaults):
     first = (lab.node("first") if daemons == 2 else lab.loner("first")).start(*words, **options)
     if daemons == 2:
         assert (
-            lab.node("second").train("--exit-when-idle", join=[first], seconds=86400, **options).mixture
+            lab.node("second")
+            .train("--exit-when-idle", join=[first], seconds=86400, **options)
+            .mixture
             == first.succeeds().mixture
         )
     log = first.succeeds(86400).log
-    print(f"{arguments.case} {overrides}: {len(log)} cell-generations in {time.monotonic() - started:.0f} s")
+    print(
+        f"{arguments.case} {overrides}: {len(log)} cell-generations in {time.monotonic() - started:.0f} s"
+    )
     return first
 
 
@@ -76,21 +82,43 @@ def table(lab, arguments):
     rng = np.random.default_rng(0)
     height = rng.normal(170, 9, 5000)
     weight, age = 0.9 * height - 80 + rng.normal(0, 8, 5000), rng.uniform(18, 80, 5000)
-    rows = np.c_[height, weight, age, np.exp(rng.normal(10 + age / 100, 0.4)), 200 - 0.7 * age + rng.normal(0, 6, 5000)]
-    np.savetxt(lab.root / "people.csv", rows, "%.2f", ",", header="height,weight,age,income,pulse", comments="")
+    rows = np.c_[
+        height,
+        weight,
+        age,
+        np.exp(rng.normal(10 + age / 100, 0.4)),
+        200 - 0.7 * age + rng.normal(0, 6, 5000),
+    ]
+    np.savetxt(
+        lab.root / "people.csv",
+        rows,
+        "%.2f",
+        ",",
+        header="height,weight,age,income,pulse",
+        comments="",
+    )
     node = train(lab, arguments, "table", lab.root / "people.csv", time_limit="1m")
     node.run("sample", node.out, "-n", 50_000, "--out", "people.csv")
     samples = np.loadtxt(node.home / "people.csv", delimiter=",", skiprows=1)
-    print(f"means are off by at most {np.abs((samples.mean(0) - rows.mean(0)) / rows.std(0)).max():.3f} deviations")
+    print(
+        f"means are off by at most {np.abs((samples.mean(0) - rows.mean(0)) / rows.std(0)).max():.3f} deviations"
+    )
     print(f"deviations by at most {np.abs(samples.std(0) / rows.std(0) - 1).max():.1%}")
-    print(f"correlations by at most {np.abs(np.corrcoef(samples.T) - np.corrcoef(rows.T)).max():.3f}")
+    print(
+        f"correlations by at most {np.abs(np.corrcoef(samples.T) - np.corrcoef(rows.T)).max():.3f}"
+    )
 
 
 def photos(lab, arguments):
     from benchmarks.photos import write
 
     node = train(
-        lab, arguments, "images", write(lab.root / "photos"), 2 if arguments.device == "cpu" else 1, time_limit="10m"
+        lab,
+        arguments,
+        "images",
+        write(lab.root / "photos"),
+        2 if arguments.device == "cpu" else 1,
+        time_limit="10m",
     )
     held_out = write(lab.root / "held-out", seed=1)
     scorer = ["--scorer", "random"] * ("scorer=random" in arguments.set)
@@ -98,8 +126,12 @@ def photos(lab, arguments):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES, "photos", "table"])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES, "photos", "table"]
+    )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--judge", type=Path)
@@ -113,7 +145,9 @@ def main():
         if arguments.case in ("photos", "table"):
             return {"photos": photos, "table": table}[arguments.case](lab, arguments)
         if arguments.case in MODES:
-            found, close = modes(np.load(drawn(train(lab, arguments, arguments.case))), arguments.case)
+            found, close = modes(
+                np.load(drawn(train(lab, arguments, arguments.case))), arguments.case
+            )
             return print(f"{found} modes, and {close:.1%} of the samples within 3σ")
         preset, defaults = {
             "two-daemons": ("mnist", {"daemons": 2, "grid": "2x2", "time_limit": "8m"}),
@@ -124,7 +158,8 @@ def main():
         data = arguments.mnist
         if arguments.case == "unlabelled":
             np.save(
-                data := lab.root / "digits.npy", idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train"))[0]
+                data := lab.root / "digits.npy",
+                idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train"))[0],
             )
         samples = drawn(node := train(lab, arguments, preset, data, **defaults))
         if arguments.scorer:
@@ -132,7 +167,9 @@ def main():
         if arguments.judge:
             sys.stdout.flush()
             subprocess.run(
-                [sys.executable, arguments.judge, samples], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True
+                [sys.executable, arguments.judge, samples],
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+                check=True,
             )
 
 

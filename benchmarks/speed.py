@@ -20,12 +20,14 @@ from benchmarks import interfaces, plain, steps, wire
 from lipnode.node.config.loading import load_config
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.packing import pack
-from tests.lab import Lab, settings
+from testbed.lab import Lab, settings
 
 
 def training(node, arguments, preset, workers=1, **overrides):
     words = settings({"generations": 10**6, **overrides})
-    return node.start(preset, "--data", arguments.mnist, *words, workers=workers, device=arguments.device)
+    return node.start(
+        preset, "--data", arguments.mnist, *words, workers=workers, device=arguments.device
+    )
 
 
 def measured(node, wait):
@@ -65,11 +67,19 @@ def plain_epoch(arguments, epochs=10):
 def generation(lab, arguments):
     """The plain loop runs beside the node, so that both meet the same load on the machine."""
     for precision in ("auto", "fp32"):
-        node = training(lab.loner(precision), arguments, "paper-lipizzaner", 2, **{"training.precision": precision})
+        node = training(
+            lab.loner(precision),
+            arguments,
+            "paper-lipizzaner",
+            2,
+            **{"training.precision": precision},
+        )
         epoch, entries, _, cpu = measured(node.reaches(1, 900), lambda: plain_epoch(arguments))
         node.kill()
         each = cpu / len(entries)
-        print(f"precision {precision}: {each:.2f} CPU s a cell-generation, {each / epoch:.2f} of a plain epoch")
+        print(
+            f"precision {precision}: {each:.2f} CPU s a cell-generation, {each / epoch:.2f} of a plain epoch"
+        )
 
 
 def workers(lab, arguments):
@@ -80,20 +90,28 @@ def workers(lab, arguments):
         node.kill()
         rates.append(len(entries) / seconds)
         if count == 1:
-            print(f"all but training takes {1 - stepping(entries) / seconds:.1%} of a default generation")
+            print(
+                f"all but training takes {1 - stepping(entries) / seconds:.1%} of a default generation"
+            )
     print(f"two workers are {rates[1] / rates[0]:.2f} times as fast as one")
 
 
 def memory(lab, arguments):
-    node = training(lab.loner("memory"), arguments, "mnist", 2, grid="5x5", samples_per_generation=3000).reaches(4, 600)
-    held = sum(process.memory_info().rss for process in (psutil.Process(node.process.pid), *node.workers))
+    node = training(
+        lab.loner("memory"), arguments, "mnist", 2, grid="5x5", samples_per_generation=3000
+    ).reaches(4, 600)
+    held = sum(
+        process.memory_info().rss for process in (psutil.Process(node.process.pid), *node.workers)
+    )
     print(f"25 MNIST cells on two workers hold {held / 2**30:.2f} GiB")
 
 
 def busy(lab, arguments):
     node = training(lab.loner("busy"), arguments, "mnist", grid="5x5")
     entries, seconds = stretch(node, 16, 48)
-    print(f"with 25 MNIST cells the worker trains for {stepping(entries) / seconds:.0%} of the time")
+    print(
+        f"with 25 MNIST cells the worker trains for {stepping(entries) / seconds:.0%} of the time"
+    )
     print(f"and takes {sum(entry['samples'] for entry in entries) / seconds:,.0f} samples a second")
 
 
@@ -113,7 +131,9 @@ GPU = (step, busy)
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (*CPU, *GPU)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--mnist", type=lambda text: Path(text).absolute(), required=True)
     parser.add_argument("--textbook", type=Path)
     parser.add_argument("--device", default="cpu")

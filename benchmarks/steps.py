@@ -14,21 +14,30 @@ from lipnode.node.config.loading import load_config
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset, Scaling
 from lipnode.node.data.packing import pack
-from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.recipe import Recipe
-from lipnode.node.gan.trainer import Lesson, Pair, Trainer
+from lipnode.node.gan.trainer import Pair, Trainer, TrainingInput
 
 DCGAN = ["network.kind=dcgan", "network.width=64", "network.latent=100", "training.batch_size=128"]
 
 
 def seconds_per_step(config, dataset, device, cells, steps):
-    config = config.model_copy(update={"samples_per_generation": steps * config.training.batch_size})
+    config = config.model_copy(
+        update={"samples_per_generation": steps * config.training.batch_size}
+    )
     recipe = Recipe.of(config, dataset.space, device)
     trainer, lessons = Trainer(recipe, dataset.serving(device), cells), []
     for cell in range(cells):
-        sides = [Trainee.starting(side.fresh(cell, device), 2e-4) for side in (recipe.generator, recipe.discriminator)]
+        sides = [
+            NetworkState.starting(side.fresh(cell, device), 2e-4)
+            for side in (recipe.generator, recipe.discriminator)
+        ]
         rows = torch.randint(len(dataset), (config.samples_per_generation,), device=device)
-        lessons.append(Lesson(Pair(*sides, sides[0].weights), rows, cell, 0, *([side.weights] for side in sides)))
+        lessons.append(
+            TrainingInput(
+                Pair(*sides, sides[0].weights), rows, cell, 0, *([side.weights] for side in sides)
+            )
+        )
     trainer.train(lessons)
     started = plain.clock(device)
     trainer.train(lessons)
@@ -38,7 +47,10 @@ def seconds_per_step(config, dataset, device, cells, steps):
 def noise(side):
     space = Space(shape=(side, side, 3))
     return Dataset(
-        space, torch.randint(256, (4096, *space.shape), dtype=torch.uint8), None, Scaling(space, torch.device("cpu"))
+        space,
+        torch.randint(256, (4096, *space.shape), dtype=torch.uint8),
+        None,
+        Scaling(space, torch.device("cpu")),
     )
 
 
@@ -49,14 +61,28 @@ def report(mnist_folder, device):
     on_gpu = device.type == "cuda"
     cases = [
         ("default networks", load_config("mnist"), mnist, (1, 12, 25) if on_gpu else (1,), 240),
-        ("papers' networks", load_config("paper-lipizzaner"), mnist, (1, 9, 25) if on_gpu else (1,), 240),
+        (
+            "papers' networks",
+            load_config("paper-lipizzaner"),
+            mnist,
+            (1, 9, 25) if on_gpu else (1,),
+            240,
+        ),
         ("DCGAN at 64×64", load_config("mnist", DCGAN), noise(64), (1,), 120 if on_gpu else 2),
     ]
     if not on_gpu:
         cases.append(
-            ("papers' networks, fp32", load_config("paper-lipizzaner", ["training.precision=fp32"]), mnist, (1,), 240)
+            (
+                "papers' networks, fp32",
+                load_config("paper-lipizzaner", ["training.precision=fp32"]),
+                mnist,
+                (1,),
+                240,
+            )
         )
-    print("| Networks | Cells | Plain step, ms | Stack's step, ms | Samples a second, × plain |\n|---|--:|--:|--:|--:|")
+    print(
+        "| Networks | Cells | Plain step, ms | Stack's step, ms | Samples a second, × plain |\n|---|--:|--:|--:|--:|"
+    )
     for name, config, dataset, stacks, steps in cases:
         for cells in stacks:
             pairs = [

@@ -11,12 +11,14 @@ from lipnode.node import trust
 from lipnode.node.daemon.context import Context
 from lipnode.node.options import Address, NodeOptions
 from lipnode.node.store.blobs import Blobs
-from tests import hosts
-from tests.lab import settings
+from testbed import hosts
+from testbed.lab import settings
 
 
 def traffic(lab, arguments):
-    run = settings({"grid": "1x3", "min_nodes": 3, "generations": 10**6, "samples_per_generation": 20_000})
+    run = settings(
+        {"grid": "1x3", "min_nodes": 3, "generations": 10**6, "samples_per_generation": 20_000}
+    )
     nodes = [lab.node("first").start("paper-lipizzaner", "--data", arguments.mnist, *run)]
     nodes += [lab.node(name).start(join=nodes[:1]) for name in ("second", "third")]
     readings = []
@@ -41,7 +43,11 @@ def large_transfer(lab, arguments):
     """The holder's stalls show as the longest wait for its status."""
     holder = lab.node("holder").start()
     address, store = Address.parse(holder.address), Blobs(holder.state / "blobs")
-    blobs, waits, done = [store.put([os.urandom(2 * 10**8)]) for _ in range(3)], [], threading.Event()
+    blobs, waits, done = (
+        [store.put([os.urandom(2 * 10**8)]) for _ in range(3)],
+        [],
+        threading.Event(),
+    )
 
     def watch_holder():
         while not done.wait(0.005):
@@ -50,11 +56,15 @@ def large_transfer(lab, arguments):
             waits.append(time.perf_counter() - started)
 
     async def fetch():
-        context = Context(NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False))
+        context = Context(
+            NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False)
+        )
         await context.links.introduce(address)
         started, stall = time.perf_counter(), 0
         for blob in blobs:
-            transfer = asyncio.create_task(context.transfers.fetch([blob], context.peer.live(), "neighbours"))
+            transfer = asyncio.create_task(
+                context.transfers.fetch([blob], context.peer.live(), "neighbours")
+            )
             while not transfer.done():
                 before = time.perf_counter()
                 await asyncio.sleep(0.002)
@@ -69,7 +79,9 @@ def large_transfer(lab, arguments):
     done.set()
     watcher.join()
     print(f"200 MB blobs cross loopback at {600 / seconds:.0f} MB/s")
-    print(f"the longest stall is {1e3 * stall:.0f} ms in the fetcher and {1e3 * max(waits):.0f} ms in the holder")
+    print(
+        f"the longest stall is {1e3 * stall:.0f} ms in the fetcher and {1e3 * max(waits):.0f} ms in the holder"
+    )
 
 
 def slow_link(lab, arguments):
@@ -86,8 +98,13 @@ def slow_link(lab, arguments):
             network.throttle(second.host, link)
             started = time.time()
             time.sleep(15)
-            times = [[entry["time"] for entry in node.log if entry["time"] > started] for node in (first, second)]
+            times = [
+                [entry["time"] for entry in node.log if entry["time"] > started]
+                for node in (first, second)
+            ]
             rates[link] += sum((len(each) - 1) / (each[-1] - each[0]) for each in times)
-        print(f"on a 100 Mbit link training keeps {rates['100mbit'] / rates['10gbit']:.0%} of its speed")
+        print(
+            f"on a 100 Mbit link training keeps {rates['100mbit'] / rates['10gbit']:.0%} of its speed"
+        )
         first.kill()
         second.kill()

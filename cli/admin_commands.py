@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from lipnode.cli import client as clients
+from lipnode.api import client as clients
 from lipnode.cli import node_options, wording
 from lipnode.cli.node_options import PATH, count
 from lipnode.node.errors import InputError
@@ -20,7 +20,9 @@ def _this_machine(options: NodeOptions) -> list[clients.Client]:
     """Never a peer that discovery happens to find."""
     daemons = [clients.connect(options)] if options.join else list(clients.all_local(options))
     if not daemons:
-        raise InputError(f"no daemon uses {options.state_dir}; name another with --state-dir or --join")
+        raise InputError(
+            f"no daemon uses {options.state_dir}; name another with --state-dir or --join"
+        )
     return daemons
 
 
@@ -35,7 +37,10 @@ def pause(options: NodeOptions) -> None:
     while any(daemon.status()["workers"] for daemon in daemons) and time.monotonic() < deadline:
         time.sleep(0.1)
     is_free = time.monotonic() < deadline
-    logger.info("%s; `lipnode resume` undoes it", "paused" if is_free else "pausing as soon as its cells are saved")
+    logger.info(
+        "%s; `lipnode resume` undoes it",
+        "paused" if is_free else "pausing as soon as its cells are saved",
+    )
 
 
 @node_options.reaching
@@ -49,15 +54,23 @@ def resume(options: NodeOptions) -> None:
 
 @node_options.reaching
 @click.command()
-@click.option("--remove", metavar="RUN_ID", help="Delete a run's mixtures, checkpoints and snapshots from this node.")
+@click.option(
+    "--remove",
+    metavar="RUN_ID",
+    help="Delete a run's mixtures, checkpoints and snapshots from this node.",
+)
 def runs(options: NodeOptions, remove: str | None) -> None:
     """List the runs that this node stores, and their sizes."""
-    from lipnode.cli import results
+    from lipnode.api import results
     from lipnode.node.store.formats import RunList
     from lipnode.node.store.state import StateDir
 
     daemon = clients.connect(options) if options.join else clients.local(options)
-    listing = RunList.parse(daemon.read("/runs?sizes=1")) if daemon else StateDir(options.state_dir).listing()
+    listing = (
+        RunList.parse(daemon.read("/runs?sizes=1"))
+        if daemon
+        else StateDir(options.state_dir).listing()
+    )
     if remove is not None:
         run = results.choose(list(listing.runs), remove, by_name=False).run
         if daemon:
@@ -100,7 +113,9 @@ def doctor(options: NodeOptions) -> None:
 @click.command()
 @click.option("--user", "kind", flag_value="user", help="A user's unit, for a workstation.")
 @click.option("--per-gpu", "kind", flag_value="gpu", help="A template for one daemon on each GPU.")
-@click.option("--install", is_flag=True, help="Write it where systemd looks, and say what remains to do.")
+@click.option(
+    "--install", is_flag=True, help="Write it where systemd looks, and say what remains to do."
+)
 def service(kind: str | None, install: bool) -> None:
     """Print a systemd unit that runs this installation."""
     from lipnode.cli import units
@@ -116,7 +131,12 @@ def service(kind: str | None, install: bool) -> None:
 @node_options.reaching
 @click.command()
 @click.argument("folder", type=PATH, required=False)
-@click.option("--port", type=count(65535, least=0), default=0, help="The port, on loopback. [default: a free one]")
+@click.option(
+    "--port",
+    type=count(65535, least=0),
+    default=0,
+    help="The port, on loopback. [default: a free one]",
+)
 def dashboard(options: NodeOptions, folder: Path | None, port: int) -> None:
     """Serve a page that shows the cluster's run, or the run in FOLDER."""
     from lipnode.cli.dashboard import feeds, server
@@ -124,7 +144,9 @@ def dashboard(options: NodeOptions, folder: Path | None, port: int) -> None:
     feed = feeds.FolderFeed(folder) if folder else feeds.ClusterFeed(options)
     with server.Dashboard(feed, port) as served:
         click.echo(served.url)
-        logger.info("Open that address in a browser on this machine, or through `ssh -L`. Ctrl-C ends it.")
+        logger.info(
+            "Open that address in a browser on this machine, or through `ssh -L`. Ctrl-C ends it."
+        )
         served.serve_forever()
 
 

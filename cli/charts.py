@@ -26,10 +26,21 @@ def class_histograms(histograms: Mapping[str, Sequence[float]], scorer: str, out
 def front(points: Sequence[Point], scorer: str, out: Path) -> None:
     figure = Figure((8, 5.5), layout="constrained")
     axes = figure.subplots()
-    dots = axes.scatter([p.tvd for p in points], [p.fid for p in points], c=[p.parameters / 1e6 for p in points], s=50)
+    dots = axes.scatter(
+        [p.tvd for p in points],
+        [p.fid for p in points],
+        c=[p.parameters / 1e6 for p in points],
+        s=50,
+    )
     for number, point in enumerate(points):
-        axes.annotate(str(number), (point.tvd, point.fid), (4, 4), textcoords="offset points", fontsize=8)
-    axes.set(xlabel="TVD", ylabel=f"FID on {scorer}", title="The Pareto front; --pick takes a point's number")
+        axes.annotate(
+            str(number), (point.tvd, point.fid), (4, 4), textcoords="offset points", fontsize=8
+        )
+    axes.set(
+        xlabel="TVD",
+        ylabel=f"FID on {scorer}",
+        title="The Pareto front; --pick takes a point's number",
+    )
     figure.colorbar(dots, label="million parameters")
     _save(figure, out)
 

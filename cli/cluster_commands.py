@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from lipnode.cli import client as clients
+from lipnode.api import client as clients
 from lipnode.cli import node_options, wording
 from lipnode.cli.node_options import PATH
 from lipnode.node.errors import InputError
@@ -19,7 +19,10 @@ logger = logging.getLogger(__name__)
 
 @click.command()
 @click.option(
-    "--cluster", type=PATH, envvar="LIPNODE_CLUSTER", help="Where to write it. [default: lipnode's config folder]"
+    "--cluster",
+    type=PATH,
+    envvar="LIPNODE_CLUSTER",
+    help="Where to write it. [default: lipnode's config folder]",
 )
 def init(cluster: Path | None) -> None:
     """Make the cluster key, to copy to each machine."""
@@ -65,8 +68,16 @@ def status(options: NodeOptions, as_json: bool, watch: bool) -> None:
 def _end(options: NodeOptions, wanted: str | None, action: str) -> str:
     client = clients.connect(options)
     seen = client.status()
-    runs = [run for run in (seen["run"], *seen["queue"]) if run and run["state"] not in ("done", "cancelled")]
-    matches = [run for run in runs if run["id"].startswith(wanted) or run["name"] == wanted] if wanted else runs[:1]
+    runs = [
+        run
+        for run in (seen["run"], *seen["queue"])
+        if run and run["state"] not in ("done", "cancelled")
+    ]
+    matches = (
+        [run for run in runs if run["id"].startswith(wanted) or run["name"] == wanted]
+        if wanted
+        else runs[:1]
+    )
     if len(matches) != 1:
         known = ", ".join(f"{run['id']} ({run['name']})" for run in runs) or "none"
         raise InputError(f"name one open run to {action}; open runs: {known}")
@@ -79,7 +90,9 @@ def _end(options: NodeOptions, wanted: str | None, action: str) -> str:
 @click.argument("run_id", required=False)
 def stop(options: NodeOptions, run_id: str | None) -> None:
     """Finish the run now, with a mixture of what has been trained."""
-    logger.info("%s is finishing; `lipnode result` fetches its mixture", _end(options, run_id, "stop"))
+    logger.info(
+        "%s is finishing; `lipnode result` fetches its mixture", _end(options, run_id, "stop")
+    )
 
 
 @node_options.reaching
@@ -93,12 +106,14 @@ def cancel(options: NodeOptions, run_id: str | None) -> None:
 @node_options.reaching
 @click.command()
 @click.argument("run_id", required=False)
-@click.option("--all", "everything", is_flag=True, help="Also copy every cell's generators into generators/.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Also copy every cell's generators into generators/."
+)
 @click.option("--out", type=PATH, help="The run folder. [default: runs/NAME]")
 def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path | None) -> None:
     """Fetch a run's agreed mixture, by default the latest, from any node."""
-    from lipnode.cli import results
-    from lipnode.cli.run_folder import GENERATORS, RunFolder
+    from lipnode.api import results
+    from lipnode.api.run_folder import GENERATORS, RunFolder
 
     source = results.open_source(options)
     stored = results.wait_if_finishing(source, run_id)

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lipnode.cli import results
-from lipnode.cli.client import Client
-from lipnode.cli.run_folder import PICTURE, RunFolder
+from lipnode.api import results
+from lipnode.api.client import Client
+from lipnode.api.run_folder import PICTURE, RunFolder
 from lipnode.cli.views import open_view
 from lipnode.node.errors import InputError, NodeError
 from lipnode.node.status import RunStatus, Status
@@ -16,7 +16,7 @@ from lipnode.node.store.formats import Plan
 from lipnode.protocol.runs import Limits
 
 if TYPE_CHECKING:  # It brings numpy and Pillow, which a daemon that only serves does without.
-    from lipnode.cli.submitting import Proposal
+    from lipnode.api.submitting import Proposal
 
 logger = logging.getLogger(__name__)
 
@@ -40,14 +40,22 @@ class Follower:
             return
         if run["plan"] not in self._plans:
             self._plans[run["plan"]] = Plan.parse(self._client.blob(run["plan"]))
-        plan, hardware = self._plans[run["plan"]], {n["name"]: n["devices"] for n in status["nodes"] if n["devices"]}
+        plan, hardware = (
+            self._plans[run["plan"]],
+            {n["name"]: n["devices"] for n in status["nodes"] if n["devices"]},
+        )
         self._folder.describe(plan, Limits(run["generations"], run["time_limit"]), hardware)
         text = self._client.read(f"/runs/{run['id']}/log?offset={self._log_offset}")
         self._log_offset += len(text)
         self._folder.append(text)
-        if any(cell["generation"] for cell in run["cells"]) and time.monotonic() > self._pictured_at + _PICTURE_SECONDS:
+        if (
+            any(cell["generation"] for cell in run["cells"])
+            and time.monotonic() > self._pictured_at + _PICTURE_SECONDS
+        ):
             self._pictured_at = time.monotonic()
-            with suppress(InputError):  # A preview that has just been replaced, or whose holder has just gone.
+            with suppress(
+                InputError
+            ):  # A preview that has just been replaced, or whose holder has just gone.
                 self._folder.write(PICTURE, results.Cluster(self._client).previews(run["id"], plan))
 
     def finish(self, run: RunStatus) -> bool:
@@ -58,8 +66,16 @@ class Follower:
             return False
         plan = results.deliver(source, stored.run, stored.result, self._folder)
         held, samples = run["result"], 10 * plan.config.score_samples
-        agreement = f"agreed by {held['agreed_by']} of {held['members']}" if held else "as agreed earlier"
-        logger.info("FID %.4g on %s with %d samples, %s", stored.result.score, plan.scorer_name, samples, agreement)
+        agreement = (
+            f"agreed by {held['agreed_by']} of {held['members']}" if held else "as agreed earlier"
+        )
+        logger.info(
+            "FID %.4g on %s with %d samples, %s",
+            stored.result.score,
+            plan.scorer_name,
+            samples,
+            agreement,
+        )
         results.announce(self._folder, plan)
         return True
 
@@ -71,9 +87,17 @@ def follow_own(client: Client, proposal: "Proposal", out: Path | None) -> None:
     if run.id != expected.id:
         folder = RunFolder.claim(out, run.name, run.id, run.request)
     if run.done:
-        logger.info("this run has finished already; pass --again to train anew, or a higher limit to extend it")
+        logger.info(
+            "this run has finished already; pass --again to train anew, or a higher limit to extend it"
+        )
     else:
-        logger.info("%s %s (%s) in %s", "resuming" if run.started else "starting", run.name, run.id, folder.path)
+        logger.info(
+            "%s %s (%s) in %s",
+            "resuming" if run.started else "starting",
+            run.name,
+            run.id,
+            folder.path,
+        )
     try:
         last = _follow(client, run.id, Follower(client, folder), is_own=True)
     finally:
@@ -92,7 +116,9 @@ def serve(client: Client, out: Path | None, exit_when_idle: bool) -> None:
     while True:
         status = client.status()
         run = status["run"]
-        if run and (run["state"] not in ("done", "cancelled") or (run["id"], run["state"]) != followed):
+        if run and (
+            run["state"] not in ("done", "cancelled") or (run["id"], run["state"]) != followed
+        ):
             logger.info("serving %s (%s)", run["name"], run["id"])
             last = _follow(client, run["id"], _serving_follower(client, run, out), is_own=False)
             followed = (last["id"], last["state"])
@@ -111,7 +137,9 @@ def _serving_follower(client: Client, run: RunStatus, out: Path | None) -> Follo
         except InputError:
             continue
         except OSError as error:
-            logger.warning("writing no run folder (%s); `lipnode result` fetches the mixture", error)
+            logger.warning(
+                "writing no run folder (%s); `lipnode result` fetches the mixture", error
+            )
             break
     return None
 
@@ -145,7 +173,13 @@ def _follow(client: Client, run_id: str, follower: Follower | None, is_own: bool
                 logger.warning("no longer writing the run folder: %s", error)
                 follower = None
             failed_at = (failed_at or now) if run["failure"] and is_own else None
-            has_failed = failed_at and (len(status["nodes"]) == 1 or now > failed_at + _FAILURE_SECONDS)
-            if run["state"] == "cancelled" or has_failed or (run["state"] == "queued" and not is_own):
+            has_failed = failed_at and (
+                len(status["nodes"]) == 1 or now > failed_at + _FAILURE_SECONDS
+            )
+            if (
+                run["state"] == "cancelled"
+                or has_failed
+                or (run["state"] == "queued" and not is_own)
+            ):
                 return run
             time.sleep(_POLL_SECONDS if is_own else _IDLE_POLL_SECONDS / 2)

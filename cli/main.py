@@ -38,12 +38,17 @@ def main() -> None:
     # numpy meets only small matrices here, and starting its threads takes longer than any of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s", handlers=[_StandardError()], level=logging.ERROR)
-    logging.getLogger("lipnode").setLevel(logging.DEBUG if os.environ.get("LIPNODE_DEBUG") else logging.INFO)
+    logging.getLogger("lipnode").setLevel(
+        logging.DEBUG if os.environ.get("LIPNODE_DEBUG") else logging.INFO
+    )
     try:
         lipnode(prog_name="lipnode")
     except (InputError, NodeError) as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:
-        click.echo(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", err=True)
+        click.echo(
+            f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}",
+            err=True,
+        )
         sys.exit(2 if error.filename else 1)

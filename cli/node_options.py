@@ -22,7 +22,9 @@ class Parsed(click.ParamType[object]):
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
+    def convert(
+        self, value: object, param: click.Parameter | None, ctx: click.Context | None
+    ) -> object:
         try:
             return self._parse(str(value))
         except ValueError as error:
@@ -31,7 +33,9 @@ class Parsed(click.ParamType[object]):
     def split_envvar_value(self, rv: str) -> list[str]:
         return rv.split(os.pathsep) if self is PATH else rv.replace(",", " ").split()
 
-    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list["CompletionItem"]:
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list["CompletionItem"]:
         return click.Path().shell_complete(ctx, param, incomplete) if self is PATH else []
 
 
@@ -62,9 +66,16 @@ def _seconds(text: str) -> float:
 
 def count(most: int, least: int = 1) -> Parsed:
     def parse(text: str) -> int:
-        if not re.fullmatch(r"\+?\d[\d_]*(\.\d+)?([eE]\+?\d{1,2})?", text.strip()) or float(text) % 1:
+        if (
+            not re.fullmatch(r"\+?\d[\d_]*(\.\d+)?([eE]\+?\d{1,2})?", text.strip())
+            or float(text) % 1
+        ):
             raise ValueError(f"{text!r} is not a whole number")
-        if not least <= (value := int(text) if text.strip().isdigit() else int(float(text))) <= most:
+        if (
+            not least
+            <= (value := int(text) if text.strip().isdigit() else int(float(text)))
+            <= most
+        ):
             raise ValueError(f"{text} is not from {least} to {most}")
         return value
 
@@ -79,7 +90,11 @@ SECONDS = Parsed("TIME", _seconds)
 
 def _option(name: str, kind: Parsed, text: str, multiple: bool = False) -> click.Option:
     return click.Option(
-        [f"--{name}"], type=kind, multiple=multiple, help=text, envvar=f"LIPNODE_{name}".upper().replace("-", "_")
+        [f"--{name}"],
+        type=kind,
+        multiple=multiple,
+        help=text,
+        envvar=f"LIPNODE_{name}".upper().replace("-", "_"),
     )
 
 
@@ -94,23 +109,51 @@ _REACHING = [
         help="Find peers by zeroconf. [default: on]",
     ),
 ]
-_PLUGIN = _option("plugin", PATH, "A Python file of networks, losses or datasets. Repeatable.", multiple=True)
+_PLUGIN = _option(
+    "plugin", PATH, "A Python file of networks, losses or datasets. Repeatable.", multiple=True
+)
 _HOSTING = [
     _PLUGIN,
     _option("metrics", ADDRESS, "Serve Prometheus metrics here, without TLS."),
     _option("listen", ADDRESS, f"[default: every interface, on port {DEFAULT_PORT} or a free one]"),
-    _option("advertise", ADDRESS, "An address that peers should use, as behind NAT. Repeatable.", multiple=True),
-    _option("device", DEVICE, "cpu, cuda or cuda:N. Repeatable. [default: every GPU, or else the CPU]", multiple=True),
-    _option("workers", count(1024), "The most worker processes. [default: one for each GPU or core]"),
-    _option("slots", count(4096, least=0), "The most cells on this node. [default: what memory allows]"),
+    _option(
+        "advertise",
+        ADDRESS,
+        "An address that peers should use, as behind NAT. Repeatable.",
+        multiple=True,
+    ),
+    _option(
+        "device",
+        DEVICE,
+        "cpu, cuda or cuda:N. Repeatable. [default: every GPU, or else the CPU]",
+        multiple=True,
+    ),
+    _option(
+        "workers", count(1024), "The most worker processes. [default: one for each GPU or core]"
+    ),
+    _option(
+        "slots", count(4096, least=0), "The most cells on this node. [default: what memory allows]"
+    ),
     _option("name", Parsed("NAME", _name), "This node's name in logs. [default: the host's]"),
-    _option("disk-cap", Parsed("SIZE", _size), "Above this, datasets of ended runs are removed. [default: 20G]"),
-    _option("minority-wait", SECONDS, "The extra wait before a node that lost most peers takes over. [default: 30s]"),
-    _option("hang-timeout", SECONDS, "The silence after which a worker is restarted. [default: 2m]"),
+    _option(
+        "disk-cap",
+        Parsed("SIZE", _size),
+        "Above this, datasets of ended runs are removed. [default: 20G]",
+    ),
+    _option(
+        "minority-wait",
+        SECONDS,
+        "The extra wait before a node that lost most peers takes over. [default: 30s]",
+    ),
+    _option(
+        "hang-timeout", SECONDS, "The silence after which a worker is restarted. [default: 2m]"
+    ),
 ]
 
 
-def _read_node_file(context: click.Context, parameter: click.Parameter, chosen: Path | None) -> None:
+def _read_node_file(
+    context: click.Context, parameter: click.Parameter, chosen: Path | None
+) -> None:
     path = chosen or config_dir() / "node.yaml"
     if not chosen and not path.exists():
         return
@@ -121,14 +164,19 @@ def _read_node_file(context: click.Context, parameter: click.Parameter, chosen: 
         key = written.replace("-", "_")
         if key not in options or key in context.default_map:
             known = ", ".join(map(str, options))
-            raise InputError(f"{path}: the key {written} is unknown or repeated; the keys are {known}")
+            raise InputError(
+                f"{path}: the key {written} is unknown or repeated; the keys are {known}"
+            )
         if value is None:
             continue
         option = options[key]
         if option.multiple and not isinstance(value, list):
             value = option.type.split_envvar_value(str(value))
         if option.type is PATH:
-            paths = [path.parent / Path(str(each)).expanduser() for each in (value if option.multiple else [value])]
+            paths = [
+                path.parent / Path(str(each)).expanduser()
+                for each in (value if option.multiple else [value])
+            ]
             value = paths if option.multiple else paths[0]
         try:
             option.type_cast_value(context, value if option.multiple else str(value))
@@ -155,7 +203,10 @@ def _with(options: list[click.Option]) -> Callable[[click.Command], click.Comman
 
         @functools.wraps(callback)
         def invoke(**values: Any) -> None:
-            given = {field.name: values.pop(field.name, None) for field in dataclasses.fields(NodeOptions)}
+            given = {
+                field.name: values.pop(field.name, None)
+                for field in dataclasses.fields(NodeOptions)
+            }
             if given["plugin"]:
                 from lipnode.node.config import plugins
 

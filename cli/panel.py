@@ -10,7 +10,16 @@ from rich.text import Text
 from lipnode.cli import wording
 from lipnode.node.status import CellStatus, RunStatus, Status
 
-_COLOURS = ("cyan", "green", "magenta", "yellow", "blue", "bright_cyan", "bright_green", "bright_magenta")
+_COLOURS = (
+    "cyan",
+    "green",
+    "magenta",
+    "yellow",
+    "blue",
+    "bright_cyan",
+    "bright_green",
+    "bright_magenta",
+)
 _CELL_WIDTH = 16
 
 
@@ -30,7 +39,10 @@ class Panel:
 def render(status: Status, console: Console) -> RenderableType:
     """Names go in as `Text`, so that none is read as markup."""
     run, nodes = status["run"], sorted(status["nodes"], key=lambda node: (node["name"], node["id"]))
-    names = {node["id"]: Text(node["name"], _COLOURS[place % len(_COLOURS)]) for place, node in enumerate(nodes)}
+    names = {
+        node["id"]: Text(node["name"], _COLOURS[place % len(_COLOURS)])
+        for place, node in enumerate(nodes)
+    }
     parts: list[RenderableType] = [Text(wording.headline(run) if run else "no run", "bold")]
     if run and run["scorer"]:
         parts += [ProgressBar(1, run["progress"], width=min(60, console.width)), Text()]
@@ -52,7 +64,12 @@ def _grid(run: RunStatus, names: dict[str, Text], width: int, height: int) -> Ta
         head = f"niche {cell['niche']}, gen {cell['generation']}"
         return Text.assemble((head, "dim"), f"\nFID {wording.score(cell['score'])}\n", owner)
 
-    table = Table(show_header=False, show_lines=roomy, box=box.ROUNDED if roomy else None, padding=(0, 1, 0, roomy))
+    table = Table(
+        show_header=False,
+        show_lines=roomy,
+        box=box.ROUNDED if roomy else None,
+        padding=(0, 1, 0, roomy),
+    )
     for _ in range(columns):
         table.add_column(no_wrap=True, width=_CELL_WIDTH if roomy else None)
     for start in range(0, rows * columns, columns):

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import click
 
-from lipnode.cli import client as clients
+from lipnode.api import client as clients
 from lipnode.cli import node_options
 from lipnode.cli.node_options import PATH
 from lipnode.node.errors import InputError
@@ -34,7 +34,11 @@ def _interrupt(number: int, frame: object) -> None:
 def _complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from lipnode.node.config.loading import presets
 
-    return [name for name in (*presets(), *glob.glob(f"{glob.escape(typed)}*.y*ml")) if name.startswith(typed)]  # noqa: PTH207
+    return [
+        name
+        for name in (*presets(), *glob.glob(f"{glob.escape(typed)}*.y*ml"))  # noqa: PTH207
+        if name.startswith(typed)
+    ]
 
 
 def _complete_key(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -46,8 +50,15 @@ def _complete_key(context: click.Context, parameter: click.Parameter, typed: str
 
 def run_options(command: F) -> F:
     for option in (
-        click.option("--again", is_flag=True, help="Train anew, though the same run was trained before."),
-        click.option("--from", "ancestor", metavar="MIXTURE|RUN_ID", help="Fine-tune a mixture, or a stored run."),
+        click.option(
+            "--again", is_flag=True, help="Train anew, though the same run was trained before."
+        ),
+        click.option(
+            "--from",
+            "ancestor",
+            metavar="MIXTURE|RUN_ID",
+            help="Fine-tune a mixture, or a stored run.",
+        ),
         click.option(
             "--set",
             "overrides",
@@ -67,7 +78,9 @@ def run_options(command: F) -> F:
 @click.argument("run", required=False, shell_complete=_complete_run)
 @run_options
 @click.option("--out", type=PATH, help="The run folder. [default: runs/NAME]")
-@click.option("--exit-when-idle", is_flag=True, help="Without RUN: leave when the cluster's run has ended.")
+@click.option(
+    "--exit-when-idle", is_flag=True, help="Without RUN: leave when the cluster's run has ended."
+)
 def start(
     options: NodeOptions,
     run: str | None,
@@ -86,23 +99,29 @@ def start(
     from lipnode.node.config.loading import load_config
 
     if run is None and (data or overrides or ancestor or again):
-        raise InputError("--data, --set, --from and --again describe a run; name one, as in `lipnode start mnist`")
+        raise InputError(
+            "--data, --set, --from and --again describe a run; name one, as in `lipnode start mnist`"
+        )
     config = load_config(run, overrides) if run else None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
+        if (
+            number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
+        ):  # nohup ignores it
             signal.signal(number, _interrupt)
     try:
         with ExitStack() as stack:
             client = clients.local(options) if config else None
             if client:
-                logger.info("handing the run to the daemon that serves this machine, with the options that it has")
+                logger.info(
+                    "handing the run to the daemon that serves this machine, with the options that it has"
+                )
             else:
                 from lipnode.node.daemon.hosting import Host
 
                 stack.enter_context(Host(options, serving=config is None))
                 client = clients.local(options) or clients.connect(options)
             if config:
-                from lipnode.cli.submitting import Proposal
+                from lipnode.api.submitting import Proposal
 
                 following.follow_own(client, Proposal(client, config, data, ancestor, again), out)
             else:
@@ -117,10 +136,15 @@ def start(
 @click.argument("run", shell_complete=_complete_run)
 @run_options
 def submit(
-    options: NodeOptions, run: str, data: Path | None, overrides: tuple[str, ...], ancestor: str | None, again: bool
+    options: NodeOptions,
+    run: str,
+    data: Path | None,
+    overrides: tuple[str, ...],
+    ancestor: str | None,
+    again: bool,
 ) -> None:
     """Hand RUN to the cluster without training here, and print its id."""
-    from lipnode.cli import submitting
+    from lipnode.api import submitting
     from lipnode.node.config.loading import load_config
 
     config = load_config(run, overrides)
@@ -128,10 +152,15 @@ def submit(
     admitted = submitting.Proposal(client, config, data, ancestor, again).submit()
     serving = client.status()["run"]
     if admitted.done:
-        logger.info("this run has finished already; pass --again to train anew, or a higher limit to extend it")
+        logger.info(
+            "this run has finished already; pass --again to train anew, or a higher limit to extend it"
+        )
     elif serving and serving["id"] != admitted.id and serving["state"] not in ("done", "cancelled"):
         logger.info("queued: the cluster is busy with %s (%s)", serving["name"], serving["id"])
-    logger.info("follow it with `lipnode status --watch`, and fetch it with `lipnode result %s`", admitted.id)
+    logger.info(
+        "follow it with `lipnode status --watch`, and fetch it with `lipnode result %s`",
+        admitted.id,
+    )
     click.echo(admitted.id)
 
 

@@ -15,9 +15,13 @@ _SYSTEM_KEY = Path("/etc/lipnode", KEY_NAME)
 
 def render(kind: str, python: str = sys.executable) -> str:
     if not python.isprintable() or set(python) & set("\"'\\"):
-        raise InputError(f"systemd cannot run {python!r}; install lipnode under a path without quotes or backslashes")
+        raise InputError(
+            f"systemd cannot run {python!r}; install lipnode under a path without quotes or backslashes"
+        )
     text = (files("lipnode") / "systemd").joinpath(_SOURCES[kind]).read_text()
-    return text.replace("ExecStart=lipnode ", f'ExecStart="{python.replace("%", "%%")}" -P -m lipnode ')
+    return text.replace(
+        "ExecStart=lipnode ", f'ExecStart="{python.replace("%", "%%")}" -P -m lipnode '
+    )
 
 
 def install(kind: str) -> tuple[Path, list[str]]:
@@ -25,15 +29,31 @@ def install(kind: str) -> tuple[Path, list[str]]:
     name = Path(_SOURCES[kind]).name
     if kind == "user":
         folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user")
-        steps = ["systemctl --user daemon-reload", "systemctl --user enable --now lipnode", "loginctl enable-linger"]
+        steps = [
+            "systemctl --user daemon-reload",
+            "systemctl --user enable --now lipnode",
+            "loginctl enable-linger",
+        ]
     else:
         for path in (Path(sys.executable).resolve(), Path(__file__).resolve()):
-            if closed := next((folder for folder in path.parents if not folder.stat().st_mode & 0o001), None):
-                raise InputError(f"the service's user cannot enter {closed}; install lipnode under /opt, or use --user")
+            if closed := next(
+                (folder for folder in path.parents if not folder.stat().st_mode & 0o001), None
+            ):
+                raise InputError(
+                    f"the service's user cannot enter {closed}; install lipnode under /opt, or use --user"
+                )
         folder = Path("/etc/systemd/system")
-        steps = [] if _SYSTEM_KEY.exists() else [shlex.join(["install", "-D", "-m", "600", KEY_NAME, str(_SYSTEM_KEY)])]
+        steps = (
+            []
+            if _SYSTEM_KEY.exists()
+            else [shlex.join(["install", "-D", "-m", "600", KEY_NAME, str(_SYSTEM_KEY)])]
+        )
         unit = "lipnode@0" if kind == "gpu" else "lipnode"
-        steps += ["groupadd --system --force lipnode", "systemctl daemon-reload", f"systemctl enable --now {unit}"]
+        steps += [
+            "groupadd --system --force lipnode",
+            "systemctl daemon-reload",
+            f"systemctl enable --now {unit}",
+        ]
     path, text = folder / name, render(kind)
     if path.exists() and path.read_text() != text:
         path.replace(path.with_name(f"{name}.old"))

@@ -28,7 +28,11 @@ class Lines:
     def show(self, status: Status) -> None:
         run = status["run"]
         gist = run and (run["id"], run["state"], run["waiting"], run["failure"])
-        due = run and run["state"] == "training" and time.monotonic() > self._said_at + _LINE_EVERY_SECONDS
+        due = (
+            run
+            and run["state"] == "training"
+            and time.monotonic() > self._said_at + _LINE_EVERY_SECONDS
+        )
         if (
             run
             and (run["state"] not in ("queued", "waiting") or run["waiting"] or run["failure"])
@@ -36,7 +40,11 @@ class Lines:
         ):
             self._said, self._said_at = gist, time.monotonic()
             scores = sorted(cell["score"] for cell in run["cells"] if cell["score"] is not None)
-            spread = f"; cells' FID {wording.score(scores[0])} to {wording.score(scores[-1])}" if due and scores else ""
+            spread = (
+                f"; cells' FID {wording.score(scores[0])} to {wording.score(scores[-1])}"
+                if due and scores
+                else ""
+            )
             logger.info("%s%s", wording.headline(run), spread)
 
     def stop(self) -> None:

@@ -26,7 +26,9 @@ def headline(run: RunStatus) -> str:
         if run["seconds_left"] is not None:
             parts.append(f"{duration(run['seconds_left'])} left")
     if result := run["result"]:
-        parts.append(f"FID {result['score']:.4g}, agreed by {result['agreed_by']} of {result['members']}")
+        parts.append(
+            f"FID {result['score']:.4g}, agreed by {result['agreed_by']} of {result['members']}"
+        )
     reason = run["failure"] or run["waiting"]
     return f"{run['name']} ({run['id']}): {', '.join(parts)}" + (f": {reason}" if reason else "")
 
@@ -34,7 +36,11 @@ def headline(run: RunStatus) -> str:
 def node_line(node: NodeStatus) -> str:
     if not node["live"]:
         return "not answering"
-    parts = [node["devices"], f"{len(node['cells'])} cells" if node["cells"] else "idle", node["trouble"]]
+    parts = [
+        node["devices"],
+        f"{len(node['cells'])} cells" if node["cells"] else "idle",
+        node["trouble"],
+    ]
     if node["cells"] and node["samples_per_second"]:
         parts.append(f"{node['samples_per_second']:,.0f} samples/s")
     return ", ".join(filter(None, parts))
@@ -60,20 +66,34 @@ def report(status: Status) -> str:
 
 def table(rows: Sequence[Mapping[str, object]]) -> str:
     """The first column is aligned left, and the rest right."""
-    texts = [list(rows[0]), *([f"{v:.4g}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows)]
+    texts = [
+        list(rows[0]),
+        *([f"{v:.4g}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows),
+    ]
     first, *rest = (max(map(len, column)) for column in zip(*texts, strict=True))
-    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in texts)
+    return "\n".join(
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in texts
+    )
 
 
 def evaluation(rows: Sequence[Mapping[str, Any]]) -> str:
-    names = {"mixture": "mixture", "FID": "fid", "TVD": "tvd", "IS": "inception_score", "KID": "kid"}
+    names = {
+        "mixture": "mixture",
+        "FID": "fid",
+        "TVD": "tvd",
+        "IS": "inception_score",
+        "KID": "kid",
+    }
     names |= {"precision": "precision", "recall": "recall"}
     lines = [table([{title: row[key] for title, key in names.items()} for row in rows])]
     lines.append(f"on {rows[0]['scorer']}, with {rows[0]['samples']} samples")
     for row in rows:
         lines.append(f"\ngenerators of {row['mixture']}:")
         for member in sorted(row["generators"], key=lambda member: -member["weight"]):
-            origin = member.get("source") or f"cell {member.get('cell')}, generation {member.get('generation')}"
+            origin = (
+                member.get("source")
+                or f"cell {member.get('cell')}, generation {member.get('generation')}"
+            )
             lines.append(f"  {member['weight']:6.1%}  {origin}")
     return "\n".join(lines)
 
@@ -84,11 +104,14 @@ def assembly(report: Mapping[str, Any]) -> str:
     elif report["bound"] is None:
         verdict = "not proven optimal"
     else:
-        verdict = (
-            f"not proven optimal: none is below {report['bound']:.4g}, a gap of {report['value'] - report['bound']:.2g}"
-        )
-    lines = [f"{weight:.3f}  {name}" for name, weight in sorted(report["generators"].items(), key=lambda n: -n[1])]
+        verdict = f"not proven optimal: none is below {report['bound']:.4g}, a gap of {report['value'] - report['bound']:.2g}"  # noqa: E501
+    lines = [
+        f"{weight:.3f}  {name}"
+        for name, weight in sorted(report["generators"].items(), key=lambda n: -n[1])
+    ]
     lines.append(f"{len(lines)} of {report['pool']} generators, judged by {report['scorer']}")
     lines.append(f"on the profiles: {report['objective']} {report['value']:.4g}, {verdict}")
-    lines.append(f"on {report['samples']} fresh samples: FID {report['fid']:.4g}, TVD {report['tvd']:.4g}")
+    lines.append(
+        f"on {report['samples']} fresh samples: FID {report['fid']:.4g}, TVD {report['tvd']:.4g}"
+    )
     return "\n".join([*lines, f"mixture: {report['mixture']}"])

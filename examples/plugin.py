@@ -12,13 +12,19 @@ import lipnode
 def generator(network, shape):
     width = network.units
     return nn.Sequential(
-        nn.Linear(network.latent, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, *shape)
+        nn.Linear(network.latent, width),
+        nn.SiLU(),
+        nn.Linear(width, width),
+        nn.SiLU(),
+        nn.Linear(width, *shape),
     )
 
 
 def discriminator(network, shape):
     width = network.units
-    return nn.Sequential(nn.Linear(*shape, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1))
+    return nn.Sequential(
+        nn.Linear(*shape, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1)
+    )
 
 
 def spiral(data):

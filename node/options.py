@@ -36,9 +36,13 @@ class Address(NamedTuple):
         text = text.strip()
         if text.count(":") > 1 and not text.startswith("["):
             text = f"[{text}]"
-        match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*))(?::(\d{1,5}))?", text)
+        match = re.fullmatch(
+            r"(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*))(?::(\d{1,5}))?", text
+        )
         if not text or not match or int(match[3] or 0) > 65535 or text.isdigit():
-            raise ValueError(f"{text!r} is not HOST:PORT; write, say, lab1:{DEFAULT_PORT} or [fd00::1]:{DEFAULT_PORT}")
+            raise ValueError(
+                f"{text!r} is not HOST:PORT; write, say, lab1:{DEFAULT_PORT} or [fd00::1]:{DEFAULT_PORT}"
+            )
         return cls(match[1] or match[2], int(match[3] or DEFAULT_PORT))
 
 
@@ -77,11 +81,15 @@ class NodeOptions:
     def key(self) -> Path | None:
         """The cluster key, if this node has one."""
         if self.cluster and not self.cluster.is_file():
-            raise InputError(f"the key {self.cluster} does not exist; copy it here, or make one with `lipnode init`")
+            raise InputError(
+                f"the key {self.cluster} does not exist; copy it here, or make one with `lipnode init`"
+            )
         default = config_dir() / KEY_NAME
         key = self.cluster or (default if default.exists() else None)
         if key is None and (self.join or self.listen):
-            raise InputError(f"--join and --listen need the cluster's key; copy it to {default}, or pass --cluster")
+            raise InputError(
+                f"--join and --listen need the cluster's key; copy it to {default}, or pass --cluster"
+            )
         return key
 
     @property
@@ -96,7 +104,9 @@ class NodeOptions:
 
         self.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         lock = FileLock(self.runtime_stem().with_suffix(".lock"), timeout=0)
-        busy = InputError(f"another daemon is using {self.state_dir}; give this one its own --state-dir")
+        busy = InputError(
+            f"another daemon is using {self.state_dir}; give this one its own --state-dir"
+        )
         # One that was started by a service has its lock in another folder, but it answers on its socket.
         with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.connect(self.socket_note.read_text())

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from lipnode.node.config.schema import Section
-from lipnode.node.store.formats import CellFiles
+from lipnode.node.store.formats import Checkpoint
 from lipnode.protocol.records import Claim, Result
 from lipnode.protocol.runs import Resolution
 
@@ -29,7 +29,7 @@ class Order(Section):
     # Counts the times that a cell was handed to a worker, so that a late message cannot pass for a new one.
     tenure: int
     action: Literal["train", "hold", "release"]
-    checkpoint: CellFiles | None
+    checkpoint: Checkpoint | None
 
 
 class Orders(Section):
@@ -56,12 +56,12 @@ class Resolve(Section):
 
 class Solve(Section):
     kind: Literal["solve"] = "solve"
-    cells: tuple[CellFiles, ...]
+    cells: tuple[Checkpoint, ...]
 
 
 class Assemble(Section):
     kind: Literal["assemble"] = "assemble"
-    cells: tuple[CellFiles, ...]
+    cells: tuple[Checkpoint, ...]
     weights: dict[str, float]
     log: str
 
@@ -81,7 +81,7 @@ class Progress(Section):
     kind: Literal["progress"] = "progress"
     tenure: int
     claim: Claim
-    checkpoint: CellFiles | None = None
+    checkpoint: Checkpoint | None = None
     released: bool = False
     # The log's line, and the worker's samples a second, after a generation.
     entry: dict[str, object] | None = None
@@ -91,7 +91,7 @@ class Progress(Section):
 class Unreadable(Section):
     kind: Literal["unreadable"] = "unreadable"
     tenure: int
-    checkpoint: CellFiles
+    checkpoint: Checkpoint
     reason: str
 
 
@@ -124,5 +124,7 @@ class Notice(Section):
 Task = Resolve | Solve | Assemble
 Report = Hello | Ready | Progress | Unreadable | Fault | Answer | Notice
 
-TO_WORKER: TypeAdapter[Orders | Task] = TypeAdapter(Annotated[Orders | Task, Field(discriminator="kind")])
+TO_WORKER: TypeAdapter[Orders | Task] = TypeAdapter(
+    Annotated[Orders | Task, Field(discriminator="kind")]
+)
 FROM_WORKER: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])

@@ -13,7 +13,10 @@ def outranks(rival: Claim, rival_id: str, own: Claim, own_id: str) -> bool:
 
 def all_finished(grid: Grid, members: Sequence[Record]) -> bool:
     claims = [claim for member in members for claim in member.claims]
-    return all(claim.finished for claim in claims) and len({claim.cell for claim in claims}) >= grid.size
+    return (
+        all(claim.finished for claim in claims)
+        and len({claim.cell for claim in claims}) >= grid.size
+    )
 
 
 def proposer(members: Sequence[Record]) -> str | None:
@@ -21,7 +24,11 @@ def proposer(members: Sequence[Record]) -> str | None:
 
 
 def best_result(members: Sequence[Record]) -> Result | None:
-    return min((member.result for member in members if member.result), key=lambda result: result.rank, default=None)
+    return min(
+        (member.result for member in members if member.result),
+        key=lambda result: result.rank,
+        default=None,
+    )
 
 
 def is_unanimous(members: Sequence[Record]) -> bool:

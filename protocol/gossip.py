@@ -39,9 +39,13 @@ def decode(data: bytes) -> Gossip:
     if len(data) > MAX_BYTES:
         raise ProtocolError(f"a message of {len(data)} bytes is over the limit of {MAX_BYTES}")
     try:
-        version, body = msgpack.unpackb(data, use_list=False, max_array_len=2**13, max_map_len=64, max_ext_len=0)
+        version, body = msgpack.unpackb(
+            data, use_list=False, max_array_len=2**13, max_map_len=64, max_ext_len=0
+        )
         if version != VERSION:
-            raise ProtocolError(f"protocol {version!r:.20} is not protocol {VERSION}; install one lipnode everywhere")
+            raise ProtocolError(
+                f"protocol {version!r:.20} is not protocol {VERSION}; install one lipnode everywhere"
+            )
         return Gossip.model_validate(body)
     except (ValueError, TypeError) as error:
         raise ProtocolError(f"a malformed message ({str(error)[:200]!r})") from error

@@ -26,7 +26,9 @@ class Grid(NamedTuple):
             for step in range(self.columns)
         ]
 
-    def neighbours(self, cell: int, shape: Neighbourhood = "von-neumann", radius: int = 1) -> tuple[int, ...]:
+    def neighbours(
+        self, cell: int, shape: Neighbourhood = "von-neumann", radius: int = 1
+    ) -> tuple[int, ...]:
         """The other cells of a neighbourhood, each once even where a small torus wraps onto itself."""
         reach = range(-radius, radius + 1)
         if shape == "ring":

@@ -43,7 +43,10 @@ class Membership:
 
     def forget(self, silent_since: float, forgotten_since: float) -> None:
         """Drop the long dead, and the oldest dead when they would crowd out the living."""
-        dead = sorted((m for m in self.members.values() if m.heard_at <= silent_since), key=lambda m: -m.heard_at)
+        dead = sorted(
+            (m for m in self.members.values() if m.heard_at <= silent_since),
+            key=lambda m: -m.heard_at,
+        )
         for place, member in enumerate(dead):
             if member.heard_at <= forgotten_since or place >= MAX_MEMBERS // 4:
                 del self.members[member.record.id]

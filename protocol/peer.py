@@ -49,7 +49,11 @@ class Peer:
     def gone(self) -> list[Record]:
         """The members that died or left."""
         silent_since = self.now - self.timing.dead_after
-        return [m.record for m in self._membership.members.values() if m.heard_at <= silent_since or m.record.left]
+        return [
+            m.record
+            for m in self._membership.members.values()
+            if m.heard_at <= silent_since or m.record.left
+        ]
 
     def tick(self, now: float) -> list[Record]:
         """Start a round. Returns the peers to call."""
@@ -66,7 +70,9 @@ class Peer:
 
     def call(self, now: float) -> Gossip:
         self._advance(now)
-        return Gossip.model_construct(sender=self.record.id, digest=self._digest(), runs=self._news(()))
+        return Gossip.model_construct(
+            sender=self.record.id, digest=self._digest(), runs=self._news(())
+        )
 
     def answer(self, message: Gossip, now: float) -> Gossip:
         """Take in a peer's call, or the records that follow it."""
@@ -74,15 +80,24 @@ class Peer:
         if not message.digest:
             return Gossip(sender=self.record.id)
         return Gossip.model_construct(
-            sender=self.record.id, digest=self._digest(), records=self._lacking(message), runs=self._news(message.runs)
+            sender=self.record.id,
+            digest=self._digest(),
+            records=self._lacking(message),
+            runs=self._news(message.runs),
         )
 
     def conclude(self, reply: Gossip, now: float) -> Gossip | None:
         """Take in the answer to a call. Returns what the callee still lacks."""
         self._absorb(reply, now)
         records = self._lacking(reply)
-        runs = tuple(known for run in reply.runs if (known := self.runs[run.id]).is_open != run.is_open)
-        return Gossip.model_construct(sender=self.record.id, records=records, runs=runs) if records or runs else None
+        runs = tuple(
+            known for run in reply.runs if (known := self.runs[run.id]).is_open != run.is_open
+        )
+        return (
+            Gossip.model_construct(sender=self.record.id, records=records, runs=runs)
+            if records or runs
+            else None
+        )
 
     def _absorb(self, message: Gossip, now: float) -> None:
         self._advance(now)
@@ -98,10 +113,14 @@ class Peer:
             return
         run = self.run
         if run and run.is_open and not run.ending and self._is_training(run):
-            self.runs[run.id] = run.model_copy(update={"trained_seconds": run.trained_seconds + elapsed})
+            self.runs[run.id] = run.model_copy(
+                update={"trained_seconds": run.trained_seconds + elapsed}
+            )
 
     def _is_training(self, run: Run) -> bool:
-        return self.record.stage == run.stage and any(not claim.finished for claim in self.record.claims)
+        return self.record.stage == run.stage and any(
+            not claim.finished for claim in self.record.claims
+        )
 
     def _heard(self) -> list[Member]:
         return self._membership.heard_since(self.now - self.timing.dead_after)
@@ -110,27 +129,47 @@ class Peer:
         """This node's record as the others may see it."""
         record, published = self.record, self._published
         if record is not published:
-            due = self.now - self._published_at >= self.timing.between_versions(len(self._membership.members))
+            due = self.now - self._published_at >= self.timing.between_versions(
+                len(self._membership.members)
+            )
             if record != published and (due or _essence(record) != _essence(published)):
                 self.update(sequence=published.sequence + 1)
                 self._published, self._published_at = self.record, self.now
         return Member(self._published, self._heartbeat, self.now)
 
     def _digest(self) -> tuple[tuple[str, int, int], ...]:
-        return tuple((m.record.id, m.record.sequence, m.heartbeat) for m in (self._own(), *self._heard()))
+        return tuple(
+            (m.record.id, m.record.sequence, m.heartbeat) for m in (self._own(), *self._heard())
+        )
 
     def _lacking(self, message: Gossip) -> tuple[tuple[Record, int], ...]:
         theirs = {node: sequence for node, sequence, _ in message.digest}
         members = (self._own(), *self._heard())
-        return tuple((m.record, m.heartbeat) for m in members if m.record.sequence > theirs.get(m.record.id, -1))
+        return tuple(
+            (m.record, m.heartbeat)
+            for m in members
+            if m.record.sequence > theirs.get(m.record.id, -1)
+        )
 
     def _news(self, mentioned: Iterable[Run]) -> tuple[Run, ...]:
         """The run being served, those asked about, and the open ones. Other ended runs are not gossiped."""
-        ids = [self.record.run, *(run.id for run in mentioned), *(i for i, run in self.runs.items() if run.is_open)]
+        ids = [
+            self.record.run,
+            *(run.id for run in mentioned),
+            *(i for i, run in self.runs.items() if run.is_open),
+        ]
         return tuple(self.runs[run_id] for run_id in dict.fromkeys(ids) if run_id)[:MAX_RUNS]
 
 
 def _essence(record: Record) -> tuple[object, ...]:
     """The part of a record that others act on at once. The rest is progress."""
     claims = [(claim.cell, claim.finished) for claim in record.claims]
-    return (record.left, record.addresses, record.stage, record.has_data, record.slots, record.result, claims)
+    return (
+        record.left,
+        record.addresses,
+        record.stage,
+        record.has_data,
+        record.slots,
+        record.result,
+        claims,
+    )

@@ -33,7 +33,9 @@ def deal(cells: Sequence[int], members: Sequence[Record]) -> dict[str, list[int]
         loads.add_to_best()
         quotas[node] += 1
     remaining = iter(cells)
-    return {node: [next(remaining) for _ in range(quota)] for node, quota in quotas.items() if quota}
+    return {
+        node: [next(remaining) for _ in range(quota)] for node, quota in quotas.items() if quota
+    }
 
 
 def releases(grid: Grid, members: Sequence[Record]) -> dict[str, list[int]]:
@@ -41,7 +43,10 @@ def releases(grid: Grid, members: Sequence[Record]) -> dict[str, list[int]]:
     loads = _Loads(members)
     order = {cell: place for place, cell in enumerate(grid.snake())}
     held = {
-        member.id: sorted((claim.cell for claim in member.claims if not claim.finished), key=lambda c: order.get(c, 0))
+        member.id: sorted(
+            (claim.cell for claim in member.claims if not claim.finished),
+            key=lambda c: order.get(c, 0),
+        )
         for member in members
     }
     released: dict[str, list[int]] = {}
@@ -66,7 +71,11 @@ def replicas_due(node: Record, members: Sequence[Record]) -> list[tuple[str, Cop
         for copy in member.copies:
             behind, claim = copy.generation - stored.get(copy.cell, 0), claims.get(copy.cell)
             # Early replicas come sooner, so that at most half of the work is ever at stake.
-            lag = 1 if not claim or claim.finished else min(REPLICA_LAG, max(1, stored.get(copy.cell, 0)))
+            lag = (
+                1
+                if not claim or claim.finished
+                else min(REPLICA_LAG, max(1, stored.get(copy.cell, 0)))
+            )
             if behind >= lag and (claim or is_sole_copy(member, copy, members)):
                 due.append((member.id, copy))
     return due
@@ -90,7 +99,9 @@ class _Loads:
         self.rates = {member.id: member.rate or typical for member in members}
         self._slots = {member.id: member.slots for member in members}
         # A finished cell takes no time and no memory.
-        self._counts = {member.id: sum(not claim.finished for claim in member.claims) for member in members}
+        self._counts = {
+            member.id: sum(not claim.finished for claim in member.claims) for member in members
+        }
         self._free: list[tuple[float, str]] = []
         for node in self._counts:
             self._offer(node)

@@ -28,7 +28,10 @@ class Limits(NamedTuple):
 
     @property
     def order(self) -> tuple[float, float]:
-        return (math.inf if self.generations is None else self.generations, self.seconds or math.inf)
+        return (
+            math.inf if self.generations is None else self.generations,
+            self.seconds or math.inf,
+        )
 
 
 class Resolution(Message):
@@ -78,7 +81,13 @@ class Run(Message):
     @property
     def stage(self) -> Id:
         """Names the leg and the resolution. Claims and results never carry over from one stage to another."""
-        return short_hash(self.request, self.attempt, self.leg, *self.limits, self.resolution and self.resolution.blob)
+        return short_hash(
+            self.request,
+            self.attempt,
+            self.leg,
+            *self.limits,
+            self.resolution and self.resolution.blob,
+        )
 
     @property
     def is_open(self) -> bool:
@@ -95,7 +104,9 @@ class Run(Message):
 
     def with_limits(self, limits: Limits, min_nodes: int) -> Self:
         fresh = {"stop": False, "cancelled": False, "done": False}
-        return self.model_copy(update={"leg": self.leg + 1, "limits": limits, "min_nodes": min_nodes, **fresh})
+        return self.model_copy(
+            update={"leg": self.leg + 1, "limits": limits, "min_nodes": min_nodes, **fresh}
+        )
 
     def merged(self, other: Self) -> Self:
         if self == other:
@@ -135,7 +146,9 @@ def admit(asked: Run, again: bool, known: Sequence[Run]) -> Run:
     if latest.done:
         changed = _is_extended_by(latest, asked.limits)
     else:
-        changed = latest.limits != asked.limits or (asked.min_nodes < latest.min_nodes and not latest.started)
+        changed = latest.limits != asked.limits or (
+            asked.min_nodes < latest.min_nodes and not latest.started
+        )
     return latest.with_limits(asked.limits, asked.min_nodes) if changed else latest
 
 

@@ -52,7 +52,14 @@ class Steward:
         return choose(self.peer.run, self.peer.runs.values())
 
     def begin(self, run: Run | None) -> None:
-        cleared = {"has_data": False, "slots": 0, "trouble": "", "claims": (), "copies": (), "result": None}
+        cleared = {
+            "has_data": False,
+            "slots": 0,
+            "trouble": "",
+            "claims": (),
+            "copies": (),
+            "result": None,
+        }
         self.peer.update(run=run and run.id, stage=run and run.stage, **cleared)
         self._releasing.clear()
         self._unusable.clear()
@@ -78,11 +85,17 @@ class Steward:
         claims, run = self.peer.record.claims, self.peer.run
         self.peer.update(claims=tuple(claim if own.cell == claim.cell else own for own in claims))
         if run and run.resolution and run.stage == self.peer.record.stage:
-            self._amend(resolution=run.resolution.model_copy(update={"progress": claim.generation.bit_length()}))
+            self._amend(
+                resolution=run.resolution.model_copy(
+                    update={"progress": claim.generation.bit_length()}
+                )
+            )
 
     def drop(self, cell: int) -> None:
         self._releasing.discard(cell)
-        self.peer.update(claims=tuple(claim for claim in self.peer.record.claims if claim.cell != cell))
+        self.peer.update(
+            claims=tuple(claim for claim in self.peer.record.claims if claim.cell != cell)
+        )
 
     def unusable(self, holder: str, copy: Copy) -> None:
         """A peer's checkpoint proved damaged, so it is no longer waited for."""
@@ -93,11 +106,15 @@ class Steward:
         members, run = self.members(), self.peer.run
         own, *others = members
         if own.result:
-            return not others or any(other.result and other.result.rank <= own.result.rank for other in others)
+            return not others or any(
+                other.result and other.result.rank <= own.result.rank for other in others
+            )
         if any(not claim.finished for claim in own.claims):
             return False
         can_pass_on = run is not None and run.is_open and any(other.slots for other in others)
-        return not can_pass_on or not any(placement.is_sole_copy(own, copy, members) for copy in own.copies)
+        return not can_pass_on or not any(
+            placement.is_sole_copy(own, copy, members) for copy in own.copies
+        )
 
     def _amend(self, **fields: object) -> None:
         if run := self.peer.run:
@@ -109,7 +126,9 @@ class Steward:
         if view != self._view:
             self._view, self._view_since = view, peer.now
         wait = peer.timing.settle
-        if not run.stop and agreement.is_minority(members, [gone for gone in peer.gone() if gone.run == run.id]):
+        if not run.stop and agreement.is_minority(
+            members, [gone for gone in peer.gone() if gone.run == run.id]
+        ):
             wait += peer.timing.minority_wait
         return peer.now >= max(self._view_since + wait, peer.observing_until)
 
@@ -121,7 +140,9 @@ class Steward:
         duties.resolve = min(able, default=None) == self.peer.record.id
         duties.waiting = "preparing the scorer" if able else "no live node is ready with the data"
 
-    def _tend_cells(self, run: Run, grid: Grid, members: list[Record], settled: bool, duties: Duties) -> None:
+    def _tend_cells(
+        self, run: Run, grid: Grid, members: list[Record], settled: bool, duties: Duties
+    ) -> None:
         self._settle_contests(members, duties)
         if settled:
             duties.waiting = self._place(run, grid, self.members())
@@ -133,8 +154,15 @@ class Steward:
         self._releasing.update(active[own.slots :])
         duties.release = self._releasing & set(active)
         if own.slots:
-            duties.fetch = {copy.cell: (holder, copy) for holder, copy in placement.replicas_due(own, members)}
-        contested = {claim.cell for member in members if member.id in duties.rivals for claim in member.claims}
+            duties.fetch = {
+                copy.cell: (holder, copy) for holder, copy in placement.replicas_due(own, members)
+            }
+        contested = {
+            claim.cell
+            for member in members
+            if member.id in duties.rivals
+            for claim in member.claims
+        }
         best = self._best_copies(members)
         for claim in own.claims:
             holder, copy = best.get(claim.cell, (own.id, Copy(claim.cell, 0)))
@@ -146,8 +174,14 @@ class Steward:
                 duties.restore[claim.cell] = copy
             elif not claim.finished:
                 duties.train.add(claim.cell)
-        duties.fetch = {cell: source for cell, source in duties.fetch.items() if source not in self._unusable}
-        duties.propose = settled and agreement.all_finished(grid, members) and agreement.proposer(members) == own.id
+        duties.fetch = {
+            cell: source for cell, source in duties.fetch.items() if source not in self._unusable
+        }
+        duties.propose = (
+            settled
+            and agreement.all_finished(grid, members)
+            and agreement.proposer(members) == own.id
+        )
 
     def _settle_contests(self, members: list[Record], duties: Duties) -> None:
         """Yield to any claim that is ahead. A cell that is ahead pauses until its rival has heard and yielded."""
@@ -166,10 +200,17 @@ class Steward:
             if not run.ending and not self._releasing:
                 self._releasing.update(placement.releases(grid, members).get(own.id, ()))
             return ""
-        ready, slots = sum(bool(member.slots) for member in members), sum(member.slots for member in members)
+        ready, slots = (
+            sum(bool(member.slots) for member in members),
+            sum(member.slots for member in members),
+        )
         if not (run.started or run.stop or any(member.claims for member in members)):
             if ready < run.min_nodes:
-                return f"{ready} of {run.min_nodes} nodes are ready" if run.min_nodes > 1 else "loading"
+                return (
+                    f"{ready} of {run.min_nodes} nodes are ready"
+                    if run.min_nodes > 1
+                    else "loading"
+                )
             if slots < grid.size:
                 return f"the grid has {grid.size} cells and the ready nodes have {slots} slots"
         adopted = placement.adoptions(grid, members)
@@ -184,7 +225,9 @@ class Steward:
         for member in members:
             for copy in member.copies:
                 usable = copy.cell in owned and (member.id, copy) not in self._unusable
-                if usable and (copy.cell not in best or copy.generation > best[copy.cell][1].generation):
+                if usable and (
+                    copy.cell not in best or copy.generation > best[copy.cell][1].generation
+                ):
                     best[copy.cell] = (member.id, copy)
         return best
 

@@ -3,8 +3,8 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from tests import hosts
-from tests.lab import Lab
+from testbed import hosts
+from testbed.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

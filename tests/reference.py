@@ -22,7 +22,11 @@ def rows(model, prefix=""):
             if field.is_required() or field.default is None
             else f"`{json.dumps(field.default).replace(chr(34), '')}`"
         )
-        choices = typing.get_args(field.annotation) if typing.get_origin(field.annotation) is typing.Literal else ()
+        choices = (
+            typing.get_args(field.annotation)
+            if typing.get_origin(field.annotation) is typing.Literal
+            else ()
+        )
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." * bool(choices)
         yield f"| `{prefix}{name}` | {default} | {field.description}{listed} |\n"
 

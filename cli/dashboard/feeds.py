@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from lipnode.cli import client as clients
-from lipnode.cli import results, wording
-from lipnode.cli.run_folder import DESCRIPTION, LOG, MIXTURE, PICTURE
+from lipnode.api import client as clients
+from lipnode.api import results
+from lipnode.api.run_folder import DESCRIPTION, LOG, MIXTURE, PICTURE
+from lipnode.cli import wording
 from lipnode.node.config import yaml_files
 from lipnode.node.errors import InputError, NodeError
 from lipnode.node.options import NodeOptions
@@ -29,14 +30,20 @@ class Feed(Protocol):
 
 def history(text: bytes, cells: int) -> dict[str, Any]:
     """For each cell and frame: its last line until then, whose weights it took since, and where they first arose."""
-    entries = sorted((json.loads(line) for line in log.index(text).values()), key=lambda entry: entry["time"])
+    entries = sorted(
+        (json.loads(line) for line in log.index(text).values()), key=lambda entry: entry["time"]
+    )
     last = max((entry["generation"] for entry in entries), default=0)
     stride = max(1, math.ceil(last / min(_MOST_FRAMES, max(20, _MOST_POINTS // max(cells, 1)))))
     frames = [min(last, generation) for generation in range(stride, last + stride, stride)]
     series: list[list[dict[str, Any] | None]] = [[None] * len(frames) for _ in range(cells)]
     origins = list(range(cells))
     for entry in entries:
-        cell, parent, frame = entry["cell"], entry["parent"]["generator"], (entry["generation"] - 1) // stride
+        cell, parent, frame = (
+            entry["cell"],
+            entry["parent"]["generator"],
+            (entry["generation"] - 1) // stride,
+        )
         if not (0 <= cell < cells and 0 <= parent < cells and frame >= 0):
             continue
         origins[cell], earlier = origins[parent], series[cell][frame]
@@ -68,10 +75,15 @@ class FolderFeed:
     def describe(self) -> dict[str, Any]:
         folder = self._folder
         stamps = [
-            path.stat().st_mtime_ns for path in (folder / LOG, folder / MIXTURE, folder / DESCRIPTION) if path.exists()
+            path.stat().st_mtime_ns
+            for path in (folder / LOG, folder / MIXTURE, folder / DESCRIPTION)
+            if path.exists()
         ]
         if stamps != self._described[0]:
-            run, finished = yaml_files.read_settings(folder / DESCRIPTION), (folder / MIXTURE).exists()
+            run, finished = (
+                yaml_files.read_settings(folder / DESCRIPTION),
+                (folder / MIXTURE).exists(),
+            )
             if not run.get("niches"):
                 raise InputError("this run has not started yet")
             described = {
@@ -80,7 +92,10 @@ class FolderFeed:
                 "scorer": run["scorer"],
                 "grid": [int(side) for side in run["config"]["grid"].split("x")],
                 "cells": [{"niche": niche, "lost": False} for niche in run["niches"]],
-                "nodes": [{"name": name, "live": True, "line": devices} for name, devices in run["hardware"].items()],
+                "nodes": [
+                    {"name": name, "live": True, "line": devices}
+                    for name, devices in run["hardware"].items()
+                ],
                 "members": members((folder / MIXTURE).read_bytes()) if finished else [],
                 **history(log.read(folder / LOG), len(run["niches"])),
             }
@@ -108,13 +123,19 @@ class ClusterFeed:
             self._client = clients.connect(self._options)
             status = self._client.status()
         run = status["run"]
-        if not run or not self._run or (run["id"], run["plan"]) != (self._run["id"], self._run["plan"]):
+        if (
+            not run
+            or not self._run
+            or (run["id"], run["plan"]) != (self._run["id"], self._run["plan"])
+        ):
             self._log, self._history, self._fresh_until = b"", history(b"", 0), 0.0
         self._run, cells = run, run["cells"] if run else []
         if run and time.monotonic() > self._fresh_until:
             started = time.monotonic()
             # Lines are kept, since a node that dies takes its own with it.
-            self._log = log.merge([self._log, self._client.read(f"/runs/{run['id']}/log?scope=cluster")])
+            self._log = log.merge(
+                [self._log, self._client.read(f"/runs/{run['id']}/log?scope=cluster")]
+            )
             self._history = history(self._log, len(cells))
             self._fresh_until = started + 20 * (time.monotonic() - started)
         mixture = run["result"]["mixture"] if run and run["result"] else ""
@@ -126,8 +147,14 @@ class ClusterFeed:
             "progress": run["progress"] if run else 0,
             "scorer": run and run["scorer"],
             "grid": run and run["grid"],
-            "cells": [{"niche": cell["niche"], "lost": is_training and cell["owner"] is None} for cell in cells],
-            "nodes": [{"name": n["name"], "live": n["live"], "line": wording.node_line(n)} for n in status["nodes"]],
+            "cells": [
+                {"niche": cell["niche"], "lost": is_training and cell["owner"] is None}
+                for cell in cells
+            ],
+            "nodes": [
+                {"name": n["name"], "live": n["live"], "line": wording.node_line(n)}
+                for n in status["nodes"]
+            ],
             "members": self._members.get(mixture, []),
             **self._history,
         }
@@ -138,5 +165,7 @@ class ClusterFeed:
             return self._client.blob(run["result"]["picture"])
         if run and run["plan"]:
             with suppress(InputError):
-                return results.Cluster(self._client).previews(run["id"], Plan.parse(self._client.blob(run["plan"])))
+                return results.Cluster(self._client).previews(
+                    run["id"], Plan.parse(self._client.blob(run["plan"]))
+                )
         return None

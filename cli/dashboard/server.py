@@ -28,7 +28,9 @@ class Dashboard(ThreadingHTTPServer):
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
-            raise InputError(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from error
+            raise InputError(
+                f"cannot listen on port {port}: {error.strerror}; choose another with --port"
+            ) from error
 
     @property
     def url(self) -> str:
@@ -42,13 +44,21 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         token, slash, name = self.path.partition("?")[0][1:].partition("/")
         if not (slash and secrets.compare_digest(token.encode(), self.server.token.encode())):
-            return self._send(403, "text/plain", b"Open the whole address that `lipnode dashboard` printed.")
+            return self._send(
+                403, "text/plain", b"Open the whole address that `lipnode dashboard` printed."
+            )
         if name in _FILES:
-            return self._send(200, _FILES[name][1], (files("lipnode.cli.dashboard") / _FILES[name][0]).read_bytes())
+            return self._send(
+                200,
+                _FILES[name][1],
+                (files("lipnode.cli.dashboard") / _FILES[name][0]).read_bytes(),
+            )
         try:
             with self.server.lock:
                 if name == "run.json":
-                    return self._send(200, "application/json", json.dumps(self.server.feed.describe()).encode())
+                    return self._send(
+                        200, "application/json", json.dumps(self.server.feed.describe()).encode()
+                    )
                 picture = self.server.feed.picture() if name == "samples.png" else None
         except (InputError, NodeError) as error:
             return self._send(503, "text/plain", str(error).encode())
@@ -60,7 +70,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _send(self, code: int, kind: str, body: bytes) -> None:
         self.send_response(code)
         kind += "; charset=utf-8" if kind.startswith("text/") else ""
-        for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": str(len(body))}.items():
+        for name, value in {
+            **_HEADERS,
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+        }.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)

@@ -26,9 +26,12 @@ _PATIENCE = 400
 def solve(objective: Objective, size: Size, seconds: float, effort: float = 1) -> Solution:
     """`effort` scales the search over supports, which also ends when the time is up."""
     if set(objective.terms) == {"tvd"}:
-        found = _least_tvd(objective.with_terms({"tvd": 1}), size, time.monotonic() + seconds, effort)
+        found = _least_tvd(
+            objective.with_terms({"tvd": 1}), size, time.monotonic() + seconds, effort
+        )
         return found._replace(
-            value=found.value * objective.terms["tvd"], bound=(found.bound or 0) * objective.terms["tvd"]
+            value=found.value * objective.terms["tvd"],
+            bound=(found.bound or 0) * objective.terms["tvd"],
         )
     return _least_smooth(objective, size, time.monotonic() + seconds, effort)
 
@@ -40,7 +43,9 @@ class _Programme:
         self._count, classes = len(members), len(objective.target)
         histograms, identity = objective.pool.histogram[list(members)].T, np.eye(classes)
         total = np.r_[np.ones(self._count), np.zeros(classes)]
-        self._rows = sparse.csr_array(np.vstack([np.c_[histograms, -identity], np.c_[-histograms, -identity], total]))
+        self._rows = sparse.csr_array(
+            np.vstack([np.c_[histograms, -identity], np.c_[-histograms, -identity], total])
+        )
         self._upper = np.r_[objective.target, -objective.target, 1]
         self._lower = np.r_[np.full(2 * classes, -np.inf), 1]
         self._tvd = np.r_[np.zeros(self._count), np.full(classes, 0.5)]
@@ -49,7 +54,10 @@ class _Programme:
     def weights(self, cost: Array | None = None, most_tvd: float = np.inf) -> Array | None:
         """Those of least TVD or, given a cost for each, those of least cost within a TVD."""
         goal = self._tvd if cost is None else np.r_[cost, np.zeros(len(self._tvd) - self._count)]
-        rules = [LinearConstraint(self._rows, self._lower, self._upper), LinearConstraint(self._tvd, ub=most_tvd)]
+        rules = [
+            LinearConstraint(self._rows, self._lower, self._upper),
+            LinearConstraint(self._tvd, ub=most_tvd),
+        ]
         found = milp(goal, constraints=rules, bounds=Bounds(self._least, 1)).x
         return None if found is None else found[: self._count].clip(min=0)
 
@@ -60,7 +68,9 @@ class _Programme:
         membership = np.r_[np.zeros(len(self._tvd)), np.ones(count)]
         rules = [
             LinearConstraint(
-                sparse.hstack([self._rows, sparse.csr_array((len(self._upper), count))]), self._lower, self._upper
+                sparse.hstack([self._rows, sparse.csr_array((len(self._upper), count))]),
+                self._lower,
+                self._upper,
             ),
             LinearConstraint(sparse.hstack([weights, -chosen]), ub=0),
             LinearConstraint(sparse.hstack([weights, -size.floor * chosen]), lb=0),
@@ -68,7 +78,9 @@ class _Programme:
             LinearConstraint(goal, ub=below),
         ]
         options = {"time_limit": seconds, "mip_rel_gap": 1e-6}
-        found = milp(goal, constraints=rules, integrality=membership, bounds=Bounds(0, 1), options=options)  # type: ignore[arg-type]
+        found = milp(
+            goal, constraints=rules, integrality=membership, bounds=Bounds(0, 1), options=options
+        )  # type: ignore[arg-type]
         if found.x is None:
             return None, below if found.status == 2 else 0
         return found.x[-count:].round(), min(below, float(found.mip_dual_bound))
@@ -85,7 +97,9 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
     found, bound = [_least_fid_among_ties(objective, everyone, relaxed, 0)], relaxed.value
     if size.fixed or len(found[0].members) > size.most:
         # Least squares stands in for TVD in the search, at a hundredth of the cost. The ones make weights sum to 1.
-        gaps = np.hstack([objective.pool.histogram - objective.target, np.ones((objective.size, 1))])
+        gaps = np.hstack(
+            [objective.pool.histogram - objective.target, np.ones((objective.size, 1))]
+        )
         wanted = np.eye(gaps.shape[1])[-1]
 
         def fit(members: Sequence[int]) -> tuple[float, Array]:
@@ -94,7 +108,9 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
 
         until = time.monotonic() + 0.4 * (deadline - time.monotonic())
         fits = min(int(effort * _LINEAR_FITS), 1000 * objective.size)
-        tried, complete = supports.search(fit, objective.size, size.most, relaxed.members, fits, until)
+        tried, complete = supports.search(
+            fit, objective.size, size.most, relaxed.members, fits, until
+        )
         found = [polished(support) for support in tried[: max(10, int(effort * _POLISHED))]]
         complete &= len(found) == len(tried)
         found += [relaxed] if not size.fixed and len(relaxed.members) <= size.most else []
@@ -102,16 +118,24 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
         if complete:
             bound = least
         elif least > bound + _TIE and time.monotonic() < deadline and effort >= 1:
-            chosen, proven = _Programme(objective, everyone).with_size(size, least - _TIE, deadline - time.monotonic())
+            chosen, proven = _Programme(objective, everyone).with_size(
+                size, least - _TIE, deadline - time.monotonic()
+            )
             found += [] if chosen is None else [polished(np.flatnonzero(chosen).tolist())]
             bound = max(bound, proven)
     least, by_fid = min(each.value for each in found), objective.with_terms({"fid": 1})
-    ties = sorted((each for each in found if each.value <= least + _TIE), key=lambda each: by_fid(*each[1:3]))
+    ties = sorted(
+        (each for each in found if each.value <= least + _TIE), key=lambda each: by_fid(*each[1:3])
+    )
     ties = [_least_fid_among_ties(objective, each.members, each, size.floor) for each in ties[:5]]
-    return min(ties, key=lambda each: by_fid(each.members, each.weights))._replace(bound=min(bound, least))
+    return min(ties, key=lambda each: by_fid(each.members, each.weights))._replace(
+        bound=min(bound, least)
+    )
 
 
-def _least_fid_among_ties(objective: Objective, members: Sequence[int], start: Solution, floor: float) -> Solution:
+def _least_fid_among_ties(
+    objective: Objective, members: Sequence[int], start: Solution, floor: float
+) -> Solution:
     """Frank-Wolfe over the mixtures of these members whose TVD is no worse."""
     pool, programme = objective.pool.pick(np.array(members)), _Programme(objective, members, floor)
     known, reference = dict(zip(start.members, start.weights, strict=True)), objective.reference
@@ -119,10 +143,17 @@ def _least_fid_among_ties(objective: Objective, members: Sequence[int], start: S
     for _ in range(30):
         fid, slope = reference.fid_and_slope(pool, weights)
         corner = programme.weights(slope, start.value + 1e-9)
-        if corner is None or np.abs(corner - weights).max() < 1e-5 or slope @ (weights - corner) < 1e-4 * fid:
+        if (
+            corner is None
+            or np.abs(corner - weights).max() < 1e-5
+            or slope @ (weights - corner) < 1e-4 * fid
+        ):
             break
         ends = pool.mixed(np.stack([weights, corner]))
-        step = minimize_scalar(lambda t: reference.fid(ends.mixed(np.array([1 - t, t]))), bounds=(0, 1)).x  # noqa: B023
+        step = minimize_scalar(
+            lambda t: reference.fid(ends.mixed(np.array([1 - t, t]))),  # noqa: B023
+            bounds=(0, 1),
+        ).x
         weights = corner if step > 0.999 else weights + step * (corner - weights)
     return solution(objective(members, weights), members, weights)
 
@@ -131,16 +162,24 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
     pool = objective.pool
 
     @cache
-    def descended(members: supports.Support, floor: float, steps: int, least_gain: float) -> tuple[Solution, Array]:
+    def descended(
+        members: supports.Support, floor: float, steps: int, least_gain: float
+    ) -> tuple[Solution, Array]:
         """With the slope by every generator. A convex objective lies above its tangent plane: that is the bound."""
         rows, count = np.array(members), len(members)
         part, everyone = pool.pick(rows), np.zeros(objective.size)
         weights = everyone[rows] = minimise_on_simplex(
-            partial(objective.smooth, part), np.full(count, 1 / count), np.full(count, floor), steps, least_gain
+            partial(objective.smooth, part),
+            np.full(count, 1 / count),
+            np.full(count, floor),
+            steps,
+            least_gain,
         )
         value, slope = objective.smooth(pool, everyone)
         least_slope = slope[rows].min() * (1 - floor * count) + floor * slope[rows].sum()
-        return solution(value, members, weights, value + float(least_slope - slope[rows] @ weights)), slope
+        return solution(
+            value, members, weights, value + float(least_slope - slope[rows] @ weights)
+        ), slope
 
     def rough(members: Sequence[int]) -> tuple[Solution, Array]:
         return descended(tuple(sorted(members)), size.floor, 25, 1e-4)
@@ -157,13 +196,22 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
     relaxed = polished(tuple(range(objective.size)), 0)
     if len(relaxed.members) <= size.most and not size.fixed:
         return relaxed
-    heaviest = [member for _, member in sorted(zip(relaxed.weights, relaxed.members, strict=True), reverse=True)]
+    heaviest = [
+        member
+        for _, member in sorted(zip(relaxed.weights, relaxed.members, strict=True), reverse=True)
+    ]
     tried: list[supports.Support]
     if size.most == 1:
         tried, complete = [(best_singles(objective, 1)[0],)], True
     else:
         tried, complete = supports.search(
-            fit, objective.size, size.most, heaviest, int(effort * _CONVEX_FITS), deadline, _PATIENCE
+            fit,
+            objective.size,
+            size.most,
+            heaviest,
+            int(effort * _CONVEX_FITS),
+            deadline,
+            _PATIENCE,
         )
     found = list(map(polished, tried[:5]))
     if complete:
@@ -175,4 +223,6 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
     best = min(found, key=lambda each: each.value)
     if relaxed.bound is None:
         return best
-    return best._replace(bound=max(relaxed.bound, min(each.bound or 0 for each in found) if complete else -np.inf))
+    return best._replace(
+        bound=max(relaxed.bound, min(each.bound or 0 for each in found) if complete else -np.inf)
+    )

@@ -90,7 +90,9 @@ class NonRestricted(Restricted):
     def mutate(self, genome: Genome) -> Genome:
         if self._rng.randrange(4):
             return super().mutate(genome)
-        return self._repaired(Genome(self._first_size(), genome.generators.copy(), genome.weights.copy()))
+        return self._repaired(
+            Genome(self._first_size(), genome.generators.copy(), genome.weights.copy())
+        )
 
     def _first_size(self) -> int:
         return self._rng.randint(1, self._most)
@@ -100,7 +102,10 @@ class NonRestricted(Restricted):
 
 
 def _evaluator(objective: Objective) -> Callable[[Genome], tuple[float, Genome]]:
-    return lambda genome: (objective(genome.generators[: genome.size], genome.weights[: genome.size]), genome)
+    return lambda genome: (
+        objective(genome.generators[: genome.size], genome.weights[: genome.size]),
+        genome,
+    )
 
 
 def evolve(objective: Objective, coding: Restricted, budget: int, rng: random.Random) -> None:
@@ -108,7 +113,10 @@ def evolve(objective: Objective, coding: Restricted, budget: int, rng: random.Ra
     evaluate = _evaluator(objective)
     population = [evaluate(coding.create()) for _ in range(min(POPULATION, budget))]
     while objective.evaluations < budget:
-        parents = [min(rng.choices(population, k=TOURNAMENT), key=lambda each: each[0])[1] for _ in population]
+        parents = [
+            min(rng.choices(population, k=TOURNAMENT), key=lambda each: each[0])[1]
+            for _ in population
+        ]
         children: list[Genome] = []
         for pair in zip(parents[::2], parents[1::2], strict=True):
             children += coding.cross(*pair) if rng.random() < CROSSOVER else pair

@@ -33,7 +33,11 @@ def solve(
     seconds: float | None = None,
     seed: int = 0,
 ) -> Solution:
-    rng, budget, order = random.Random(seed), evaluations or DEFAULT_EVALUATIONS, list(range(objective.size))
+    rng, budget, order = (
+        random.Random(seed),
+        evaluations or DEFAULT_EVALUATIONS,
+        list(range(objective.size)),
+    )
     if size.fixed and size.most > min(objective.size, genetic.TOTAL):
         raise InputError(
             f"--size {size.most}: the pool has {objective.size} generators, and the limit is {genetic.TOTAL}"
@@ -52,7 +56,10 @@ def solve(
         genetic.search_at_random(objective, coding, budget)
     elif method in ("greedy", "random-greedy"):
         heuristics.greedy(
-            objective, order if method == "greedy" else rng.sample(order, len(order)), size, evaluations or math.inf
+            objective,
+            order if method == "greedy" else rng.sample(order, len(order)),
+            size,
+            evaluations or math.inf,
         )
     elif method == "uniform":
         heuristics.uniform(objective, size)
@@ -77,17 +84,32 @@ def pareto_front(objective: Objective, parameters: list[int], most: int) -> list
     """The mixtures that no other found beats on all three. No clock ends a search, so the front repeats."""
     fid, tvd = objective.with_terms({"fid": 1}), objective.with_terms({"tvd": 1})
     found = [Solution(0, (member,), (1.0,)) for member in range(objective.size)]
-    exchange = np.median([fid(each.members, [1]) / max(tvd(each.members, [1]), 1e-3) for each in found])
+    exchange = np.median(
+        [fid(each.members, [1]) / max(tvd(each.members, [1]), 1e-3) for each in found]
+    )
     blends = [{"fid": 1.0, "tvd": float(exchange * factor)} for factor in (0.2, 1, 5)]
     most = min(most, objective.size)
-    for count in sorted({count for count in (*_FRONT_SIZES, min(most, _FRONT_SIZES[-1])) if 1 < count <= most}):
+    for count in sorted(
+        {count for count in (*_FRONT_SIZES, min(most, _FRONT_SIZES[-1])) if 1 < count <= most}
+    ):
         for terms in ({"fid": 1.0}, *blends, {"tvd": 1.0}):
-            found.append(exact.solve(objective.with_terms(terms), Size(count), math.inf, effort=0.03))
+            found.append(
+                exact.solve(objective.with_terms(terms), Size(count), math.inf, effort=0.03)
+            )
     points = {}
     for each in found:
         figures = (float(f"{score(each.members, each.weights):.4g}") for score in (fid, tvd))
-        point = Point(next(figures), round(next(figures), 5), sum(parameters[member] for member in each.members), each)
+        point = Point(
+            next(figures),
+            round(next(figures), 5),
+            sum(parameters[member] for member in each.members),
+            each,
+        )
         points[point[:3]] = point
     table = np.array(list(points))
-    front = [point for row, point in zip(table, points.values(), strict=True) if (table <= row).all(1).sum() == 1]
+    front = [
+        point
+        for row, point in zip(table, points.values(), strict=True)
+        if (table <= row).all(1).sum() == 1
+    ]
     return sorted(front, key=lambda point: (point.parameters, point.fid))

@@ -33,7 +33,9 @@ def parse_terms(text: str) -> dict[str, float]:
     for part in re.split(r"(?<!\de)\+", "".join(text.lower().split())):
         match = re.fullmatch(r"(?:(\d*\.?\d+(?:e[-+]?\d{1,2})?)\*?)?(fid|tvd|is)", part)
         if not match or match[2] in terms or float(match[1] or 1) == 0:
-            raise InputError(f"--objective {text}: write fid, tvd, is, or a weighted sum such as fid+100*tvd")
+            raise InputError(
+                f"--objective {text}: write fid, tvd, is, or a weighted sum such as fid+100*tvd"
+            )
         terms[match[2]] = float(match[1] or 1)
     return terms
 
@@ -41,7 +43,13 @@ def parse_terms(text: str) -> dict[str, float]:
 class Objective:
     """IS counts negatively. `history` holds each improvement, with the number of evaluations until then."""
 
-    def __init__(self, pool: Profile, reference: Reference, terms: Mapping[str, float], target: Array | None = None):
+    def __init__(
+        self,
+        pool: Profile,
+        reference: Reference,
+        terms: Mapping[str, float],
+        target: Array | None = None,
+    ):
         self.pool, self.reference, self.terms = pool, reference, dict(terms)
         self.target = reference.real.histogram if target is None else target
         self.size = len(pool.histogram)
@@ -58,7 +66,11 @@ class Objective:
         shares = shares / shares.sum()
         value = 0.0
         if "tvd" in self.terms:
-            value += self.terms["tvd"] * float(np.abs(shares @ self.pool.histogram[rows] - self.target).sum()) / 2
+            value += (
+                self.terms["tvd"]
+                * float(np.abs(shares @ self.pool.histogram[rows] - self.target).sum())
+                / 2
+            )
         if "fid" in self.terms or "is" in self.terms:
             mixed = self.pool.pick(rows).mixed(shares)
             value += self.terms["fid"] * self.reference.fid(mixed) if "fid" in self.terms else 0
@@ -85,16 +97,28 @@ class Objective:
         if factor := self.terms.get("is"):
             marginal = (weights @ pool.probabilities).clip(min=1e-300)
             score = factor * np.exp(entr(marginal).sum() - weights @ pool.entropy)
-            value, slope = value - score, slope + score * (pool.probabilities @ (np.log(marginal) + 1) + pool.entropy)
+            value, slope = (
+                value - score,
+                slope + score * (pool.probabilities @ (np.log(marginal) + 1) + pool.entropy),
+            )
         return float(value), slope
 
 
-def solution(value: float, members: Sequence[int], weights: Array, bound: float | None = None) -> Solution:
+def solution(
+    value: float, members: Sequence[int], weights: Array, bound: float | None = None
+) -> Solution:
     kept = sorted(
-        (int(member), float(weight)) for member, weight in zip(members, weights, strict=True) if weight > 1e-9
+        (int(member), float(weight))
+        for member, weight in zip(members, weights, strict=True)
+        if weight > 1e-9
     )
     total = sum(weight for _, weight in kept)
-    return Solution(value, tuple(member for member, _ in kept), tuple(weight / total for _, weight in kept), bound)
+    return Solution(
+        value,
+        tuple(member for member, _ in kept),
+        tuple(weight / total for _, weight in kept),
+        bound,
+    )
 
 
 class Size(NamedTuple):

@@ -50,7 +50,9 @@ def gather(sources: Sequence[Path], space: Space, network: Network | None) -> li
         if len(found) > MAX_POOL:
             raise InputError(f"the sources hold over {MAX_POOL} generators")
     if not found:
-        raise InputError(f"no generators in {', '.join(map(str, sources))}; they are {', '.join(_WEIGHTS)} files")
+        raise InputError(
+            f"no generators in {', '.join(map(str, sources))}; they are {', '.join(_WEIGHTS)} files"
+        )
     return list(found.values())
 
 
@@ -62,13 +64,21 @@ def first_space(sources: Sequence[Path]) -> Space | None:
 
 def _files(source: Path) -> list[Path]:
     if source.is_dir():
-        paths = (path for path in sorted(source.rglob("*")) if path.suffix.lower() in _WEIGHTS and path.is_file())
+        paths = (
+            path
+            for path in sorted(source.rglob("*"))
+            if path.suffix.lower() in _WEIGHTS and path.is_file()
+        )
         # The original saves each cell's discriminator beside its generator.
         return [path for path in paths if not path.name.startswith((".", "discriminator"))]
     if not source.is_file():
         raise InputError(f"{source} does not exist")
     if source.suffix.lower() in (".yml", ".yaml"):
-        return [path for name in yaml_files.read_settings(source) for path in _files(source.parent / Path(name).name)]
+        return [
+            path
+            for name in yaml_files.read_settings(source)
+            for path in _files(source.parent / Path(name).name)
+        ]
     return [source]
 
 
@@ -83,21 +93,40 @@ def _manifest(path: Path) -> Manifest | None:
         raise DamagedError(f"{path} is not a whole safetensors file: {error}") from error
 
 
-def _candidates(path: Path, space: Space, network: Network | None) -> Iterator[tuple[object, Candidate]]:
+def _candidates(
+    path: Path, space: Space, network: Network | None
+) -> Iterator[tuple[object, Candidate]]:
     manifest, content = _manifest(path), hash_file(path)
     if manifest is None:
         yield (
             content,
-            Candidate(str(path), f"{content}/{network}", functools.partial(_from_state_dict, path, space, network)),
+            Candidate(
+                str(path),
+                f"{content}/{network}",
+                functools.partial(_from_state_dict, path, space, network),
+            ),
         )
         return
     if manifest.space.shape != space.shape:
-        raise InputError(f"{path} makes samples of shape {manifest.space.shape}, and the data's is {space.shape}")
+        raise InputError(
+            f"{path} makes samples of shape {manifest.space.shape}, and the data's is {space.shape}"
+        )
     for index, member in enumerate(manifest.members):
         name = str(path) if len(manifest.members) == 1 else f"{path}#{index}"
         # A run's mixture repeats some of its generators' own files.
-        identity = (member.run, member.cell, member.generation, member.source, _first_bytes(path, index))
-        yield identity, Candidate(name, f"{content}/{index}", functools.partial(_from_mixture, path, content, index))
+        identity = (
+            member.run,
+            member.cell,
+            member.generation,
+            member.source,
+            _first_bytes(path, index),
+        )
+        yield (
+            identity,
+            Candidate(
+                name, f"{content}/{index}", functools.partial(_from_mixture, path, content, index)
+            ),
+        )
 
 
 def _first_bytes(path: Path, index: int) -> bytes:
@@ -117,7 +146,11 @@ def _from_mixture(path: Path, content: str, index: int) -> Mixture:
 
 
 def _from_state_dict(path: Path, space: Space, network: Network | None) -> Mixture:
-    state = safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else load_state_dict(path)
+    state = (
+        safetensors.torch.load_file(path)
+        if path.suffix.lower() == ".safetensors"
+        else load_state_dict(path)
+    )
     if (
         set(state) == {f"{layer}.{kind}" for layer in "024" for kind in ("weight", "bias")}
         and state["0.weight"].ndim == 2
@@ -134,18 +167,28 @@ def _from_state_dict(path: Path, space: Space, network: Network | None) -> Mixtu
             f"{path} is not the Lipizzaner perceptron; name its network, as in --network kind=dcgan,latent=100"
         )
     try:
-        single = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in state.items()}
+        single = {
+            name: tensor.float() if tensor.is_floating_point() else tensor
+            for name, tensor in state.items()
+        }
         generator = file.restore(network, space, single)
     except DamagedError as error:
         raise InputError(
             f"{path} is not a {network.kind} generator for samples of shape {space.shape}: {error}"
         ) from error
     source = "".join(filter(str.isprintable, path.name))[:200]
-    return Mixture(Manifest(space=space, members=(Member(network=network, source=source),)), [generator])
+    return Mixture(
+        Manifest(space=space, members=(Member(network=network, source=source),)), [generator]
+    )
 
 
 def profile_all(
-    candidates: Sequence[Candidate], judge: Judge, samples: int, seed: int, cache: Path, advance: Advance
+    candidates: Sequence[Candidate],
+    judge: Judge,
+    samples: int,
+    seed: int,
+    cache: Path,
+    advance: Advance,
 ) -> tuple[Profile, list[int]]:
     """The pool's profiles, and each generator's number of parameters."""
     profiles, sizes, scorer = [], [], judge.scorer
@@ -157,8 +200,13 @@ def profile_all(
         if found is None:
             generator = candidate.load().to(judge.device)
             with torch.no_grad():
-                profile = scorer.profile(judge.batches(generator.blocks(samples, int(key[:12], 16))))
-            found = _Cached(parameters=sum(each.numel() for each in generator.parameters())), profile.tensors()
+                profile = scorer.profile(
+                    judge.batches(generator.blocks(samples, int(key[:12], 16)))
+                )
+            found = (
+                _Cached(parameters=sum(each.numel() for each in generator.parameters())),
+                profile.tensors(),
+            )
             with atomic.replacing(path) as cached:
                 cached.writelines(statedict.encode(*found))
             generator.cpu()

@@ -18,7 +18,13 @@ _NOISE = 1e-3
 
 
 def search(
-    fit: Fit, pool: int, size: int, start: Sequence[int], fits: int, deadline: float, patience: float = math.inf
+    fit: Fit,
+    pool: int,
+    size: int,
+    start: Sequence[int],
+    fits: int,
+    deadline: float,
+    patience: float = math.inf,
 ) -> tuple[list[Support], bool]:
     """The supports tried, best first, and whether they were all that there are.
 
@@ -36,7 +42,8 @@ def search(
     for number in range(fits // 3):
         # Drop a few members, and refill with some of those that the rest lack most.
         kept = rng.sample(
-            current, max(1, len(current) - rng.choice((1, 1, 2, 3))) if value < math.inf else len(current)
+            current,
+            max(1, len(current) - rng.choice((1, 1, 2, 3))) if value < math.inf else len(current),
         )
         while len(kept) < size:
             slope = fit(kept)[1].copy()

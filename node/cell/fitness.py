@@ -20,7 +20,11 @@ from lipnode.node.gan.step import joined
 Populations = Sequence[Sequence[Individual]]
 Fitness = list[np.ndarray]
 
-_COMBINE: dict[str, Callable[..., np.ndarray]] = {"average": np.mean, "worst": np.max, "best": np.min}
+_COMBINE: dict[str, Callable[..., np.ndarray]] = {
+    "average": np.mean,
+    "worst": np.max,
+    "best": np.min,
+}
 
 
 class Arena:
@@ -46,15 +50,27 @@ class Contest:
     """One generation's evaluations. Each generator draws once, and each pair meets once."""
 
     def __init__(
-        self, arena: Arena, evolution: Evolution, real: Tensor, latents: Tensor, origin: Tensor | int = 0
+        self,
+        arena: Arena,
+        evolution: Evolution,
+        real: Tensor,
+        latents: Tensor,
+        origin: Tensor | int = 0,
     ) -> None:
-        self._arena, self._evolution, self._latents, self._origin = arena, evolution, latents, origin
+        self._arena, self._evolution, self._latents, self._origin = (
+            arena,
+            evolution,
+            latents,
+            origin,
+        )
         self._batches = [real - origin]
         self._discriminators: list[list[Tensor]] = []
         self._scores: list[Tensor] = []
         self._present = np.zeros((len(real), 0), bool)
 
-    def enter(self, generators: Populations, discriminators: Populations) -> tuple[Fitness, Fitness]:
+    def enter(
+        self, generators: Populations, discriminators: Populations
+    ) -> tuple[Fitness, Fitness]:
         """Add each cell's individuals. Returns the fitness of all that it has entered so far, in order."""
         arena, sizes = self._arena, np.array([len(population) for population in generators])
         new = [arena.draw(column, self._latents) - self._origin for column in _columns(generators)]
@@ -70,10 +86,17 @@ class Contest:
         for column in _columns(discriminators):
             self._discriminators.append(column)
             self._scores.append(arena.judge(column, samples, len(self._batches)))
-        scores = torch.stack(self._scores, 1)  # cells × discriminators × (real, then each generator) × samples
-        tables = torch.stack(pair_losses(scores[:, :, :1], scores[:, :, 1:], self._evolution.measure), 1)
+        scores = torch.stack(
+            self._scores, 1
+        )  # cells × discriminators × (real, then each generator) × samples
+        tables = torch.stack(
+            pair_losses(scores[:, :, :1], scores[:, :, 1:], self._evolution.measure), 1
+        )
         combine = _COMBINE[self._evolution.fitness]
-        kept = [table[:, here][:, :, here] for table, here in zip(tables.cpu().numpy(), self._present, strict=True)]
+        kept = [
+            table[:, here][:, :, here]
+            for table, here in zip(tables.cpu().numpy(), self._present, strict=True)
+        ]
         return [combine(table[0], 0) for table in kept], [combine(table[1], 1) for table in kept]
 
 
@@ -91,7 +114,10 @@ def pair_losses(real: Tensor, fake: Tensor, measure: str) -> tuple[Tensor, Tenso
 def _columns(populations: Populations) -> list[list[Tensor]]:
     """Every cell's first individual, then every cell's second, and so on. A smaller population repeats its last."""
     longest = max(map(len, populations))
-    return [[each[min(place, len(each) - 1)].weights for each in populations] for place in range(longest)]
+    return [
+        [each[min(place, len(each) - 1)].weights for each in populations]
+        for place in range(longest)
+    ]
 
 
 def _loaded(stack: Stack, rows: Sequence[Tensor]) -> Stack:

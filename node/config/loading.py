@@ -20,7 +20,9 @@ _LONGEST_CHAIN = 16
 
 def presets() -> dict[str, Traversable]:
     found = sorted((files("lipnode") / "configs").iterdir(), key=lambda entry: entry.name)
-    return {entry.name.removesuffix(".yaml"): entry for entry in found if entry.name.endswith(".yaml")}
+    return {
+        entry.name.removesuffix(".yaml"): entry for entry in found if entry.name.endswith(".yaml")
+    }
 
 
 def load_config(run: str, overrides: Sequence[str] = ()) -> RunConfig:
@@ -39,18 +41,28 @@ def _resolve(run: str, folder: Path, depth: int) -> dict[str, Any]:
         raise InputError(f"extends: {run} leads round in a circle")
     path, known = folder / Path(run).expanduser(), presets()
     if run not in known and not path.is_file():
-        raise InputError(f"{run} is neither a file nor a preset{_hint(run, list(known))}; presets: {', '.join(known)}")
+        raise InputError(
+            f"{run} is neither a file nor a preset{_hint(run, list(known))}; presets: {', '.join(known)}"
+        )
     settings = yaml_files.read_settings(known.get(run, path))
     if {"run", "config"} <= settings.keys() and isinstance(settings["config"], dict):
         settings = settings["config"]  # A run folder's run.yaml.
     settings.setdefault("name", re.sub(r"[^\w .+-]", "-", path.stem).lstrip(" .+-")[:64] or "run")
     parent = settings.pop("extends", None)
-    return settings if parent is None else _layered(_resolve(str(parent), path.parent, depth + 1), settings)
+    return (
+        settings
+        if parent is None
+        else _layered(_resolve(str(parent), path.parent, depth + 1), settings)
+    )
 
 
 def _layered(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     """A layer that gives one limit clears the other of the layers below."""
-    merged = {key: value for key, value in base.items() if key not in _LIMITS or not layer.keys() & _LIMITS}
+    merged = {
+        key: value
+        for key, value in base.items()
+        if key not in _LIMITS or not layer.keys() & _LIMITS
+    }
     for key, value in layer.items():
         below = merged.get(key)
         if isinstance(below, dict) and isinstance(value, dict | None):
@@ -76,13 +88,17 @@ def _parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
             if not isinstance(target, dict):
                 raise InputError(f"--set {key}: {section} has a value already")
         # YAML would read the grid 0x3 as the number 3.
-        target[last] = text if re.fullmatch(r"0x\d+", text) else yaml_files.parse(text, f"--set {key}")
+        target[last] = (
+            text if re.fullmatch(r"0x\d+", text) else yaml_files.parse(text, f"--set {key}")
+        )
     return settings
 
 
 def explain(error: ValidationError, root: type[BaseModel] = RunConfig) -> str:
     problems = error.errors(include_url=False)
-    first = next((problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0])
+    first = next(
+        (problem for problem in problems if problem["type"] == "extra_forbidden"), problems[0]
+    )
     model = root
     keys: list[str] = []
     for part in map(str, first["loc"]):
@@ -96,10 +112,14 @@ def explain(error: ValidationError, root: type[BaseModel] = RunConfig) -> str:
             break
         model = inner
     if first["type"] == "missing":
-        return f"the key {'.'.join(keys)} is missing; set it, or start the file with `extends: PRESET`"
+        return (
+            f"the key {'.'.join(keys)} is missing; set it, or start the file with `extends: PRESET`"
+        )
     # A value that may take one of several forms fails once for each.
     alike = [problem["msg"] for problem in problems if list(problem["loc"][: len(keys)]) == keys]
-    reasons = ", or ".join(dict.fromkeys(re.sub("^(Value error, |Input )", "", message) for message in alike))
+    reasons = ", or ".join(
+        dict.fromkeys(re.sub("^(Value error, |Input )", "", message) for message in alike)
+    )
     value = "" if isinstance(first["input"], dict) else f" cannot be {first['input']!r:.60}"
     return f"{'.'.join(keys) or 'the config'}{value}: {reasons}"
 
@@ -114,5 +134,7 @@ def all_keys(model: type[BaseModel]) -> list[str]:
 
 
 def _hint(word: str, choices: list[str]) -> str:
-    close = [key for key in choices if key.endswith(f".{word}")] or difflib.get_close_matches(word.lower(), choices, 1)
+    close = [key for key in choices if key.endswith(f".{word}")] or difflib.get_close_matches(
+        word.lower(), choices, 1
+    )
     return f" (did you mean {close[0]}?)" if close else ""

@@ -48,7 +48,10 @@ def find(key: str, name: str) -> Part:
     for table, module in tables:
         if name in table:
             return Part(
-                table[name], hashlib.sha256(Path(str(module.__file__)).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+                table[name],
+                hashlib.sha256(
+                    Path(str(module.__file__)).read_bytes().replace(b"\r\n", b"\n")
+                ).hexdigest(),
             )
     known = ", ".join([*_BUILT_IN[key], *(each for table, _ in tables for each in table)])
     raise InputError(
@@ -58,14 +61,21 @@ def find(key: str, name: str) -> Part:
 
 def code_of(config: RunConfig) -> dict[str, str]:
     """The hash of each plugin that training needs. A dataset's is not among them: its samples travel instead."""
-    named = [("network.kind", config.network.kind), *(("training.loss", loss) for loss in config.training.loss)]
-    return {f"{key}={name}": find(key, name).code for key, name in named if name not in _BUILT_IN[key]}
+    named = [
+        ("network.kind", config.network.kind),
+        *(("training.loss", loss) for loss in config.training.loss),
+    ]
+    return {
+        f"{key}={name}": find(key, name).code for key, name in named if name not in _BUILT_IN[key]
+    }
 
 
 def check(config: RunConfig, expected: Mapping[str, str]) -> None:
     for part, code in code_of(config).items():
         if expected.get(part) != code:
-            raise InputError(f"the plugin for {part} has different code on this machine; install the same everywhere")
+            raise InputError(
+                f"the plugin for {part} has different code on this machine; install the same everywhere"
+            )
 
 
 @functools.cache
@@ -78,8 +88,14 @@ def _from_file(path: Path) -> ModuleType:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise InputError(f"the plugin {path} fails{f' at line {lines[-1]}' if lines else ''}: {error!r}") from error
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == str(path)
+        ]
+        raise InputError(
+            f"the plugin {path} fails{f' at line {lines[-1]}' if lines else ''}: {error!r}"
+        ) from error
     return module
 
 

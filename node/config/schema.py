@@ -16,7 +16,16 @@ LOSS_NAMES = (
     *("wgan", "wgan-gp", "dragan", "began", "relativistic"),
 )
 NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual")
-DATASET_NAMES = ("files", "shapes", "ring8", "grid25", "mnist", "fashion-mnist", "cifar10", "celeba")
+DATASET_NAMES = (
+    "files",
+    "shapes",
+    "ring8",
+    "grid25",
+    "mnist",
+    "fashion-mnist",
+    "cifar10",
+    "celeba",
+)
 IMAGE_SIZES = (28, 32, 64, 128, 256)
 ScorerName = Literal["auto", "classifier", "backbone", "random", "fourier"]
 SCORER_NAMES = get_args(ScorerName)
@@ -86,7 +95,9 @@ class Training(Settings):
     @model_validator(mode="after")
     def _began_stands_alone(self) -> Self:
         if "began" in self.loss and len(set(self.loss)) > 1:
-            raise ValueError("began needs its own discriminator, so it cannot be listed with other losses")
+            raise ValueError(
+                "began needs its own discriminator, so it cannot be listed with other losses"
+            )
         return self
 
 

@@ -7,7 +7,17 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from lipnode.protocol.grid import MAX_CELLS, Grid
 
-_SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400}
+_SECONDS = {
+    "s": 1,
+    "sec": 1,
+    "second": 1,
+    "m": 60,
+    "min": 60,
+    "minute": 60,
+    "h": 3600,
+    "hour": 3600,
+    "d": 86400,
+}
 _SECONDS |= {"hr": 3600, "day": 86400}
 _PART = r"(\d+(?:\.\d+)?)\s*([a-z]+?)s?\s*(?![a-z])"
 
@@ -29,7 +39,12 @@ def parse_duration(text: str) -> float:
         return float(text)
     parts = re.findall(_PART, text)
     # A plural is accepted, but "ms" must not pass for minutes.
-    if not parts or re.sub(_PART, "", text) or "ms" in text or any(unit not in _SECONDS for _, unit in parts):
+    if (
+        not parts
+        or re.sub(_PART, "", text)
+        or "ms" in text
+        or any(unit not in _SECONDS for _, unit in parts)
+    ):
         raise ValueError("write a duration such as 90s, 10m, 8h or 1h30m")
     return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
 

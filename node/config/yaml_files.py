@@ -25,10 +25,15 @@ def parse(text: str | bytes, origin: str) -> Any:
                 raise InputError(f"{origin} has over {_MOST_ALIASES} aliases or {_DEEPEST} levels")
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError, TypeError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        mark, problem = (
+            getattr(error, "problem_mark", None),
+            getattr(error, "problem", None) or error,
+        )
         where = f"{origin}, line {mark.line + 1}" if mark else origin
         if isinstance(error, DuplicateKeyError):
-            raise InputError(f"{where}: {str(problem).partition(' with value')[0]}; keep one") from error
+            raise InputError(
+                f"{where}: {str(problem).partition(' with value')[0]}; keep one"
+            ) from error
         problem = "indent with spaces, not tabs" if r"'\t'" in str(problem) else problem
         raise InputError(f"{where} is not valid YAML: {' '.join(str(problem).split())}") from error
 

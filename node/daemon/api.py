@@ -19,7 +19,14 @@ from lipnode.node.status import Status
 from lipnode.node.store import log, rows
 from lipnode.node.store.blobs import Draft
 from lipnode.node.store.documents import Document
-from lipnode.node.store.formats import MAX_DATASET_BYTES, Checkpoints, Request, RunList, StoredRun, Submission
+from lipnode.node.store.formats import (
+    MAX_DATASET_BYTES,
+    Checkpoints,
+    Request,
+    RunList,
+    StoredRun,
+    Submission,
+)
 from lipnode.node.store.state import RunStore
 from lipnode.protocol import gossip
 from lipnode.protocol.runs import Run, admit
@@ -35,7 +42,10 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 class Api:
     def __init__(
-        self, context: Context, describe: Callable[[str | None], Status], forget: Callable[[str], Awaitable[None]]
+        self,
+        context: Context,
+        describe: Callable[[str | None], Status],
+        forget: Callable[[str], Awaitable[None]],
     ) -> None:
         self._context, self._describe, self._forget = context, describe, forget
         self._admitting = asyncio.Lock()
@@ -52,7 +62,9 @@ class Api:
             except (ConnectionError, TimeoutError) as error:
                 raise web.HTTPRequestTimeout from error
             except OSError as error:
-                raise web.HTTPInsufficientStorage(text=f"{self._context.options.name}: {error}") from error
+                raise web.HTTPInsufficientStorage(
+                    text=f"{self._context.options.name}: {error}"
+                ) from error
 
         app = web.Application(middlewares=[guard], client_max_size=gossip.MAX_BYTES)
         app.add_routes(
@@ -81,7 +93,9 @@ class Api:
         except gossip.ProtocolError as error:
             name = unquote(request.headers.get(FROM_HEADER, "a node"))[:64]
             context.links.complain(f"refusing {name!r} at {request.remote}: {error}")
-            raise web.HTTPConflict(text=f"{context.options.name} (lipnode {__version__}) says: {error}") from error
+            raise web.HTTPConflict(
+                text=f"{context.options.name} (lipnode {__version__}) says: {error}"
+            ) from error
         return web.Response(body=gossip.encode(context.peer.answer(message, now())))
 
     async def _status(self, request: web.Request) -> web.Response:
@@ -101,7 +115,9 @@ class Api:
 
     async def _put_blob(self, request: web.Request) -> web.Response:
         if request.content_length is None or request.content_length > MAX_DATASET_BYTES:
-            raise InputError(f"a file must state its size, and the limit is {MAX_DATASET_BYTES} bytes")
+            raise InputError(
+                f"a file must state its size, and the limit is {MAX_DATASET_BYTES} bytes"
+            )
         with Draft(self._context.blobs) as draft:
             await receive(request.content, draft.write, request.content_length)
             await asyncio.to_thread(draft.commit, request.match_info["blob"])
@@ -109,7 +125,10 @@ class Api:
         return web.Response()
 
     async def _rows(self, request: web.Request) -> web.Response:
-        blob, layout = request.match_info["blob"], [int(request.query.get(key, "")) for key in ("start", "width")]
+        blob, layout = (
+            request.match_info["blob"],
+            [int(request.query.get(key, "")) for key in ("start", "width")],
+        )
         numbers = await _body(request)
         if blob not in self._context.blobs:
             raise web.HTTPNotFound
@@ -134,7 +153,9 @@ class Api:
 
     def _is_sound(self, blob: str) -> bool:
         with suppress(DamagedError):
-            os.utime(self._context.blobs.verified(blob))  # Whoever asked is about to use it: it must not be collected.
+            os.utime(
+                self._context.blobs.verified(blob)
+            )  # Whoever asked is about to use it: it must not be collected.
             return True
         return False
 
@@ -144,7 +165,11 @@ class Api:
             return _document(await context.on_disk(context.state.listing))
         if _is_for_cluster(request):
             await self._heard_from_cluster()
-        runs = await inquiries.all_runs(context) if _is_for_cluster(request) else inquiries.own_runs(context)
+        runs = (
+            await inquiries.all_runs(context)
+            if _is_for_cluster(request)
+            else inquiries.own_runs(context)
+        )
         return _document(RunList(runs=tuple(runs)))
 
     async def _remove(self, request: web.Request) -> web.Response:
@@ -169,8 +194,13 @@ class Api:
                 known = [stored.run for stored in await inquiries.all_runs(context)]
                 run = admit(asked, submission.again, [*known, *context.peer.runs.values()])
                 if not submission.dry:
-                    if sum(other.is_open for other in context.peer.runs.values()) >= gossip.MAX_RUNS - 1:
-                        raise InputError(f"{gossip.MAX_RUNS - 1} runs are queued already; cancel some")
+                    if (
+                        sum(other.is_open for other in context.peer.runs.values())
+                        >= gossip.MAX_RUNS - 1
+                    ):
+                        raise InputError(
+                            f"{gossip.MAX_RUNS - 1} runs are queued already; cancel some"
+                        )
                     store = await context.on_disk(context.state.store, run)
                     await context.on_disk(store.keep, "request.json", text)
                     context.peer.learn([run])
@@ -189,7 +219,9 @@ class Api:
         if run is None or not run.is_open:
             raise InputError("that run is not open; `lipnode status` lists those that are")
         if stopping and not run.started:
-            raise InputError(f"{run.name} has not trained a generation yet; wait, or abandon it with `lipnode cancel`")
+            raise InputError(
+                f"{run.name} has not trained a generation yet; wait, or abandon it with `lipnode cancel`"
+            )
         context.peer.learn([run.model_copy(update={"stop" if stopping else "cancelled": True})])
         await context.on_disk(context.state.store, context.peer.runs[run.id])
         context.changed.set()
@@ -205,14 +237,22 @@ class Api:
             raise web.HTTPNotFound
         stored = await self._context.on_disk(store.checkpoints)
         return _document(
-            Checkpoints(files=tuple(files for files in stored.values() if cell in (None, str(files.cell))))
+            Checkpoints(
+                files=tuple(files for files in stored.values() if cell in (None, str(files.cell)))
+            )
         )
 
     async def _log(self, request: web.Request) -> web.Response:
         if _is_for_cluster(request):
-            return web.Response(body=await inquiries.whole_log(self._context, request.match_info["run"]))
+            return web.Response(
+                body=await inquiries.whole_log(self._context, request.match_info["run"])
+            )
         offset = max(0, int(request.query.get("offset", 0)))
-        return web.Response(body=await asyncio.to_thread(log.read, self._store(request).log, offset, _LOG_PART_BYTES))
+        return web.Response(
+            body=await asyncio.to_thread(
+                log.read, self._store(request).log, offset, _LOG_PART_BYTES
+            )
+        )
 
     def _store(self, request: web.Request) -> RunStore:
         if store := self._context.state.runs.get(request.match_info["run"]):

@@ -29,7 +29,10 @@ class Context:
         self.blobs = self.state.blobs
         machine = short_hash(socket.gethostname(), options.state_dir.resolve())
         record = Record(
-            id=secrets.token_hex(6), machine=machine, name=options.name, lanes=options.workers or usable_cores()
+            id=secrets.token_hex(6),
+            machine=machine,
+            name=options.name,
+            lanes=options.workers or usable_cores(),
         )
         # Without a key there is nobody to wait for.
         timing = Timing(minority_wait=options.minority_wait) if tls else Timing(settle=0)

@@ -19,7 +19,17 @@ from lipnode.node.daemon.process import WorkerProcess
 from lipnode.node.daemon.speed import Speed
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions, usable_cores
-from lipnode.node.orders import Answer, Fault, Hello, Notice, Progress, Ready, Report, Task, Unreadable
+from lipnode.node.orders import (
+    Answer,
+    Fault,
+    Hello,
+    Notice,
+    Progress,
+    Ready,
+    Report,
+    Task,
+    Unreadable,
+)
 from lipnode.protocol.grid import MAX_CELLS
 
 logger = logging.getLogger(__name__)
@@ -56,7 +66,9 @@ def choose_devices(options: NodeOptions, gpus: tuple[str, ...]) -> list[str]:
             fitting = max(1, psutil.virtual_memory().total // _WORKER_BYTES)
             devices += ["cpu"] * (options.workers or min(usable_cores(), fitting))
             continue
-        found = [f"cuda:{index}" for index in range(len(gpus)) if wanted in ("cuda", f"cuda:{index}")]
+        found = [
+            f"cuda:{index}" for index in range(len(gpus)) if wanted in ("cuda", f"cuda:{index}")
+        ]
         if not found:
             raise InputError(
                 f"--device {wanted}: torch finds {len(gpus) or 'no'} usable GPU; check the driver, or use --device cpu"
@@ -72,7 +84,9 @@ class Crew:
         self.workers: list[Worker] = []
         self.devices: list[str] = []
         self.devices_known = asyncio.Event()
-        self.listener: Callable[[Worker, Progress | Unreadable | Fault], Awaitable[None]] | None = None
+        self.listener: Callable[[Worker, Progress | Unreadable | Fault], Awaitable[None]] | None = (
+            None
+        )
 
     def hire(self, cells: int | None) -> None:
         """Have a worker for each device that the grid can use. Before the grid is known, have enough for a usual one.
@@ -80,8 +94,13 @@ class Crew:
         They start together so that their imports of torch overlap, unless the first must say which GPUs there are.
         """
         options = self._context.options
-        on_cpu = options.device == ("cpu",) or not (options.device or any(map(os.path.exists, _GPU_FILES)))
-        wanted = min(cells or _USUAL_CELLS, len(self.devices or (choose_devices(options, ()) if on_cpu else [""])))
+        on_cpu = options.device == ("cpu",) or not (
+            options.device or any(map(os.path.exists, _GPU_FILES))
+        )
+        wanted = min(
+            cells or _USUAL_CELLS,
+            len(self.devices or (choose_devices(options, ()) if on_cpu else [""])),
+        )
         while len(self.workers) < wanted:
             self.workers.append(worker := Worker(len(self.workers)))
             self._chores.start(worker, partial(self._supervise, worker))
@@ -99,12 +118,20 @@ class Crew:
 
     @property
     def trouble(self) -> str:
-        return self.workers[0].trouble if self.workers and all(worker.trouble for worker in self.workers) else ""
+        return (
+            self.workers[0].trouble
+            if self.workers and all(worker.trouble for worker in self.workers)
+            else ""
+        )
 
     def rate(self, worker: Worker) -> float:
         """Samples a second. A worker that has not been timed is taken to be like the others."""
         now = time.monotonic()
-        rates = {each: rate for each in self.workers if (rate := each.speed.expected(now, idle=not each.cells))}
+        rates = {
+            each: rate
+            for each in self.workers
+            if (rate := each.speed.expected(now, idle=not each.cells))
+        }
         return rates.get(worker) or statistics.fmean(rates.values() or [0])
 
     async def ask(self, task: Task, ready: bool) -> Answer:
@@ -150,7 +177,10 @@ class Crew:
             logger.warning("standing by: %s", message)
             return
         if worker.failures >= _MOST_FAILURES:
-            worker.trouble, outcome = f"its worker keeps failing: {message}", "giving it up for this run"
+            worker.trouble, outcome = (
+                f"its worker keeps failing: {message}",
+                "giving it up for this run",
+            )
         logger.warning("worker %d failed: %s; %s", worker.number, message, outcome)
 
     async def _hear(self, worker: Worker, report: Report) -> None:
@@ -177,6 +207,8 @@ class Crew:
         cores = self.devices.count("cpu")
         names = [gpus[int(device[5:])] for device in self.devices if device != "cpu"]
         label = ", ".join(names + [f"{cores} CPU core{'s' * (cores > 1)}"] * bool(cores))
-        logger.info("%s on %s", "training" if names or options.device else "no GPU found: training", label)
+        logger.info(
+            "%s on %s", "training" if names or options.device else "no GPU found: training", label
+        )
         self._context.peer.update(devices=label[:300], lanes=len(self.devices))
         self.devices_known.set()

@@ -74,25 +74,35 @@ class Daemon:
             await self._await_devices()
         if key and tls:
             listener = stack.enter_context(listen(options.listen))
-            await web.SockSite(runner, listener, ssl_context=trust.tls_context(key, server=True)).start()
+            await web.SockSite(
+                runner, listener, ssl_context=trust.tls_context(key, server=True)
+            ).start()
             presence = Presence(context, self._chores, listener, trust.fingerprint(tls))
             stack.push_async_callback(presence.close)
             self._chores.start("presence", presence.keep)
         else:
-            logger.info("working alone; to form a cluster, run `lipnode init` and copy the key to each machine")
+            logger.info(
+                "working alone; to form a cluster, run `lipnode init` and copy the key to each machine"
+            )
         stack.push_async_callback(self._chores.close)
         socket = options.runtime_stem().with_suffix(".sock")
         await web.UnixSite(runner, socket).start()
-        socket.chmod(0o660)  # Its folder decides who gets this far: the user alone, or a service's group.
+        socket.chmod(
+            0o660
+        )  # Its folder decides who gets this far: the user alone, or a service's group.
         stack.callback(socket.unlink, missing_ok=True)
         await context.on_disk(atomic.write, options.socket_note, bytes(socket))
         if options.metrics:
             metrics = web.AppRunner(
-                monitoring.metrics_application(self._describe), access_log=None, shutdown_timeout=0.2
+                monitoring.metrics_application(self._describe),
+                access_log=None,
+                shutdown_timeout=0.2,
             )
             await metrics.setup()
             stack.push_async_callback(metrics.cleanup)
-            await web.SockSite(metrics, stack.enter_context(listen(options.metrics, "--metrics"))).start()
+            await web.SockSite(
+                metrics, stack.enter_context(listen(options.metrics, "--metrics"))
+            ).start()
         context.started_at = now()
         monitoring.notify("READY=1")
 
@@ -113,7 +123,9 @@ class Daemon:
                 context.changed.clear()
                 async with self._reviewing:
                     await self._review()
-                if self._leave_by is not None and (now() > self._leave_by or context.steward.is_handed_over()):
+                if self._leave_by is not None and (
+                    now() > self._leave_by or context.steward.is_handed_over()
+                ):
                     return await self._save_runs(at_once=True)
                 await asyncio.sleep(_SHORTEST_REVIEW_SECONDS)
                 with suppress(TimeoutError):
@@ -130,7 +142,9 @@ class Daemon:
         context = self.context
         async with self._reviewing:
             if (run := context.peer.runs.get(run_id)) and run.is_open:
-                raise InputError(f"{run.name} is still open; end it first with `lipnode stop` or `lipnode cancel`")
+                raise InputError(
+                    f"{run.name} is still open; end it first with `lipnode stop` or `lipnode cancel`"
+                )
             if context.peer.record.run == run_id:
                 await self._disengage()
                 context.steward.begin(None)
@@ -138,7 +152,9 @@ class Daemon:
             await context.on_disk(context.state.remove, run_id, self._blobs_in_use())
 
     def _blobs_in_use(self) -> set[str]:
-        return set(self.context.transfers.pinned) | (self._engagement.blobs_in_use if self._engagement else set())
+        return set(self.context.transfers.pinned) | (
+            self._engagement.blobs_in_use if self._engagement else set()
+        )
 
     async def _await_devices(self) -> None:
         while not self._crew.devices_known.is_set():
@@ -160,14 +176,20 @@ class Daemon:
         while True:
             targets = context.peer.tick(now())
             rivals = self._engagement.duties.rivals if self._engagement else ()
-            for record in (*targets, *(record for record in context.peer.live() if record.id in rivals)):
+            for record in (
+                *targets,
+                *(record for record in context.peer.live() if record.id in rivals),
+            ):
                 self._chores.start(("gossip", record.id), partial(context.links.call, record))
             self._log_members()
             await asyncio.sleep(context.peer.timing.round)
 
     def _log_members(self) -> None:
         peer = self.context.peer
-        names, left = {record.id: record.name for record in peer.live()}, {r.id for r in peer.gone() if r.left}
+        names, left = (
+            {record.id: record.name for record in peer.live()},
+            {r.id for r in peer.gone() if r.left},
+        )
         for node in names.keys() - self._names.keys():
             logger.info("%s joined", names[node])
         for node in self._names.keys() - names.keys():
@@ -184,7 +206,9 @@ class Daemon:
             if engagement and (engagement.run_id != run.id or self._crew.trouble):
                 await self._crew.dismiss()
             context.steward.begin(run)
-            self._engagement = Engagement(context, self._crew, await context.on_disk(context.state.store, run), run)
+            self._engagement = Engagement(
+                context, self._crew, await context.on_disk(context.state.store, run), run
+            )
             await self._engagement.open()
         if self._engagement:
             await self._engagement.step()
@@ -206,9 +230,13 @@ class Daemon:
             if stored and stored is not context.peer.runs[run_id]:
                 context.peer.learn([stored])
             run = context.peer.runs[run_id]
-            if (stored or run.is_open) and _differs(run, stored, 0 if at_once else _SAVE_EVERY_SECONDS):
+            if (stored or run.is_open) and _differs(
+                run, stored, 0 if at_once else _SAVE_EVERY_SECONDS
+            ):
                 await context.on_disk(context.state.store, run)
-        open_runs = "".join(f"{run_id}\n" for run_id, run in context.peer.runs.items() if run.is_open)
+        open_runs = "".join(
+            f"{run_id}\n" for run_id, run in context.peer.runs.items() if run.is_open
+        )
         if open_runs != self._open_runs:
             await context.on_disk(atomic.write, context.state.root / "open", open_runs.encode())
             self._open_runs = open_runs
@@ -221,7 +249,13 @@ class Daemon:
                 await self._engagement.audit()
             in_use = self._blobs_in_use()
             open_runs = [run_id for run_id, run in context.peer.runs.items() if run.is_open]
-            await context.on_disk(context.state.collect, in_use, open_runs, self._options.disk_cap, _BLOB_GRACE_SECONDS)
+            await context.on_disk(
+                context.state.collect,
+                in_use,
+                open_runs,
+                self._options.disk_cap,
+                _BLOB_GRACE_SECONDS,
+            )
 
     async def _say_goodbye(self) -> None:
         context = self.context
@@ -229,12 +263,18 @@ class Daemon:
         live = context.peer.live()
         with suppress(TimeoutError):
             async with asyncio.timeout(_GOODBYE_SECONDS):
-                await asyncio.gather(*map(context.links.call, random.sample(live, min(len(live), 8))))
+                await asyncio.gather(
+                    *map(context.links.call, random.sample(live, min(len(live), 8)))
+                )
 
 
 def _differs(run: Run, stored: Run | None, seconds: float) -> bool:
     if run == stored:
         return False
-    if stored is None or run.trained_seconds > stored.trained_seconds + seconds or run.ending != stored.ending:
+    if (
+        stored is None
+        or run.trained_seconds > stored.trained_seconds + seconds
+        or run.ending != stored.ending
+    ):
         return True
     return run.model_copy(update={"trained_seconds": stored.trained_seconds}) != stored

@@ -43,7 +43,11 @@ class DatasetFetch:
                         start, end = piece * PIECE_BYTES, min(data.size, (piece + 1) * PIECE_BYTES)
                     try:
                         content = await self._get(
-                            holder, "", end - start, data.pieces[piece], headers={"Range": f"bytes={start}-{end - 1}"}
+                            holder,
+                            "",
+                            end - start,
+                            data.pieces[piece],
+                            headers={"Range": f"bytes={start}-{end - 1}"},
                         )
                     except LinkError:
                         failed.add(holder.id)
@@ -51,7 +55,9 @@ class DatasetFetch:
                     await self._context.on_disk(rows.write_at, file.fileno(), content, start)
 
             while missing:
-                if not (holders := [holder for holder in self._holders() if holder.id not in failed]):
+                if not (
+                    holders := [holder for holder in self._holders() if holder.id not in failed]
+                ):
                     raise LinkError("no reachable node has the data")
                 await settle_all(map(drain, holders[:PARALLEL]))
             await self._context.on_disk(os.fsync, file.fileno())
@@ -63,13 +69,22 @@ class DatasetFetch:
             if data.blob in context.blobs or not (holders := self._holders()):
                 return
             with self._open() as file:
-                numbers = rows.portions(await context.on_disk(context.blobs.read, str(niche.rows)), data.width)
+                numbers = rows.portions(
+                    await context.on_disk(context.blobs.read, str(niche.rows)), data.width
+                )
                 if len(numbers) != len(niche.portions):
                     raise DamagedError("the run's niches do not fit its data")
                 for portion, digest in zip(numbers, niche.portions, strict=True):
-                    path, size = f"/rows?start={data.start}&width={data.width}", len(portion) // 4 * data.width
-                    content = await self._get(holders[0], path, size, digest, method="POST", body=portion)
-                    await context.on_disk(rows.scatter, file.fileno(), portion, data.start, data.width, content)
+                    path, size = (
+                        f"/rows?start={data.start}&width={data.width}",
+                        len(portion) // 4 * data.width,
+                    )
+                    content = await self._get(
+                        holders[0], path, size, digest, method="POST", body=portion
+                    )
+                    await context.on_disk(
+                        rows.scatter, file.fileno(), portion, data.start, data.width, content
+                    )
         self.niches.add(niche)
         context.changed.set()
 
@@ -78,8 +93,13 @@ class DatasetFetch:
 
         def is_here(piece: int) -> bool:
             start = piece * PIECE_BYTES
-            is_written = os.lseek(file, start, os.SEEK_HOLE) >= min(self._data.size, start + PIECE_BYTES)
-            return is_written and _digest(os.pread(file, PIECE_BYTES, start)) == self._data.pieces[piece]
+            is_written = os.lseek(file, start, os.SEEK_HOLE) >= min(
+                self._data.size, start + PIECE_BYTES
+            )
+            return (
+                is_written
+                and _digest(os.pread(file, PIECE_BYTES, start)) == self._data.pieces[piece]
+            )
 
         return [piece for piece in reversed(range(len(self._data.pieces))) if not is_here(piece)]
 
@@ -92,10 +112,16 @@ class DatasetFetch:
     def _holders(self) -> Sequence[Record]:
         """A node that has queued the run, and serves another, has the data without saying so."""
         context = self._context
-        ready = [node for node in context.peer.live() if node.has_data and node.run == context.peer.record.run]
+        ready = [
+            node
+            for node in context.peer.live()
+            if node.has_data and node.run == context.peer.record.run
+        ]
         return random.sample(ready, len(ready)) or context.holders()
 
-    async def _get(self, holder: Record, path: str, size: int, digest: str, **request: Any) -> bytes:
+    async def _get(
+        self, holder: Record, path: str, size: int, digest: str, **request: Any
+    ) -> bytes:
         context = self._context
         async with context.links.request(
             holder, f"/blobs/{self._data.blob}{path}", seconds=deadline(size), **request

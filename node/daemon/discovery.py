@@ -33,8 +33,14 @@ def interface_hosts() -> list[str]:
         for adapter in ifaddr.get_adapters()
         for ip in adapter.ips
     }
-    usable = [host for host in found if not host.is_loopback and not (host.version == 6 and host.is_link_local)]
-    return [str(host) for host in sorted(usable, key=lambda host: (host.version, int(host)))][:MAX_ADDRESSES]
+    usable = [
+        host
+        for host in found
+        if not host.is_loopback and not (host.version == 6 and host.is_link_local)
+    ]
+    return [str(host) for host in sorted(usable, key=lambda host: (host.version, int(host)))][
+        :MAX_ADDRESSES
+    ]
 
 
 class Discovery:
@@ -43,7 +49,9 @@ class Discovery:
     def __init__(self) -> None:
         # InterfaceChoice.Default fails on a machine with no default route.
         self._zeroconf = AsyncZeroconf(interfaces=InterfaceChoice.All, ip_version=IPVersion.V4Only)
-        self._browser = AsyncServiceBrowser(self._zeroconf.zeroconf, SERVICE, handlers=[lambda **event: None])
+        self._browser = AsyncServiceBrowser(
+            self._zeroconf.zeroconf, SERVICE, handlers=[lambda **event: None]
+        )
 
     async def announce(self, own: Sighting, hosts: Sequence[str], port: int) -> None:
         properties = {"name": own.name[:50], "key": own.key, "protocol": own.protocol}
@@ -60,9 +68,19 @@ class Discovery:
 
     async def sightings(self) -> list[Sighting]:
         zeroconf = self._zeroconf.zeroconf
-        names = {record.alias for record in zeroconf.cache.entries_with_name(SERVICE) if hasattr(record, "alias")}
-        infos = [ServiceInfo(SERVICE, name) for name in names if name.endswith(f".{SERVICE}") and name.isascii()]
-        await asyncio.gather(*(info.async_request(zeroconf, 500) for info in infos), return_exceptions=True)
+        names = {
+            record.alias
+            for record in zeroconf.cache.entries_with_name(SERVICE)
+            if hasattr(record, "alias")
+        }
+        infos = [
+            ServiceInfo(SERVICE, name)
+            for name in names
+            if name.endswith(f".{SERVICE}") and name.isascii()
+        ]
+        await asyncio.gather(
+            *(info.async_request(zeroconf, 500) for info in infos), return_exceptions=True
+        )
         return [_sighting(info) for info in infos if info.port and info.parsed_addresses()]
 
     async def close(self) -> None:
@@ -77,7 +95,9 @@ def _sighting(info: ServiceInfo) -> Sighting:
         *(info.decoded_properties.get(key) or "" for key in ("name", "key", "protocol")),
     ]
     node, name, key, protocol = ("".join(filter(str.isprintable, text)) for text in texts)
-    addresses = tuple(Address(host, info.port or 0) for host in info.parsed_addresses()[:MAX_ADDRESSES])
+    addresses = tuple(
+        Address(host, info.port or 0) for host in info.parsed_addresses()[:MAX_ADDRESSES]
+    )
     return Sighting(node, name, key, protocol, addresses)
 
 
@@ -110,7 +130,11 @@ def hears_itself() -> bool:
         for host in interface_hosts():
             with suppress(OSError):
                 interface = socket.inet_aton(host)
-                channel.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(_MDNS[0]) + interface)
+                channel.setsockopt(
+                    socket.IPPROTO_IP,
+                    socket.IP_ADD_MEMBERSHIP,
+                    socket.inet_aton(_MDNS[0]) + interface,
+                )
                 channel.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, interface)
                 channel.sendto(probe, _MDNS)
                 return bool(channel.recv(9000))

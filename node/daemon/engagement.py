@@ -67,7 +67,9 @@ class Engagement:
         if run.stage != self.stage:
             return None
         if duties.wanted_result:
-            self._chores.start("result", partial(finale.accept, context, self._store, run, duties.wanted_result))
+            self._chores.start(
+                "result", partial(finale.accept, context, self._store, run, duties.wanted_result)
+            )
         if self._needs_no_worker(run):
             return await crew.dismiss()
         crew.hire(run.resolution.grid.size if run.resolution else None)
@@ -82,19 +84,30 @@ class Engagement:
                 self._await_niches(self._arriving, duties)
             self._roster.direct(run, duties, self._neighbours)
             for cell, (holder, copy) in duties.fetch.items():
-                self._chores.start(("checkpoint", cell), partial(self._fetch_checkpoint, run, members[holder], copy))
+                self._chores.start(
+                    ("checkpoint", cell),
+                    partial(self._fetch_checkpoint, run, members[holder], copy),
+                )
             if duties.propose:
-                self._chores.start("result", partial(finale.propose, context, crew, self._store, run))
+                self._chores.start(
+                    "result", partial(finale.propose, context, crew, self._store, run)
+                )
 
     async def audit(self) -> None:
         """Stop advertising what is no longer whole on this disk."""
         context = self._context
-        if (result := context.peer.record.result) and not all(blob in context.blobs for blob in result.blobs):
+        if (result := context.peer.record.result) and not all(
+            blob in context.blobs for blob in result.blobs
+        ):
             context.peer.update(result=None)
         for files in self._store.checkpoints().values() if self._roster else ():
             if self._roster and not all(blob in context.blobs for blob in files.blobs):
                 await self._roster.discard(files, "one of its files is missing or damaged")
-        if self._request and context.peer.record.has_data and self._request.data.blob not in context.blobs:
+        if (
+            self._request
+            and context.peer.record.has_data
+            and self._request.data.blob not in context.blobs
+        ):
             self._prepare_again()
 
     def _needs_no_worker(self, run: Run) -> bool:
@@ -109,11 +122,16 @@ class Engagement:
         slots = sum(map(crew.slots, working))
         if not all(map(crew.slots, working)):
             # Wait for all the workers at first, and keep the cells of one that is only restarting.
-            kept = sum(crew.slots(worker) or min(worker.offered_slots, worker.slot_cap) for worker in working)
+            kept = sum(
+                crew.slots(worker) or min(worker.offered_slots, worker.slot_cap)
+                for worker in working
+            )
             slots = kept if context.peer.record.slots else 0
         slots = 0 if context.leaving or context.paused else min(slots, context.options.slots)
         trouble = "paused" if context.paused else self._trouble or crew.trouble
-        context.peer.update(slots=slots, rate=float(f"{sum(map(crew.rate, working)):.3g}"), trouble=trouble)
+        context.peer.update(
+            slots=slots, rate=float(f"{sum(map(crew.rate, working)):.3g}"), trouble=trouble
+        )
 
     async def _hear(self, worker: Worker, report: Progress | Unreadable | Fault) -> None:
         if self._roster:
@@ -133,12 +151,17 @@ class Engagement:
             else None
         )
         try:
-            self._request, self.plan = Request.parse(request), Plan.parse(planned) if planned else None
+            self._request, self.plan = (
+                Request.parse(request),
+                Plan.parse(planned) if planned else None,
+            )
         except DamagedError as error:
             self._trouble = " ".join(f"this lipnode cannot read the run: {error}".split())[:300]
             return logger.warning("standing by: %s", self._trouble)
         data = self._request.data
-        await context.transfers.fetch([each.blob for each in self._request.ancestors], context.holders(), "data")
+        await context.transfers.fetch(
+            [each.blob for each in self._request.ancestors], context.holders(), "data"
+        )
         if data.blob in context.blobs:
             await asyncio.to_thread(context.blobs.verified, data.blob)
             context.peer.update(has_data=True)
@@ -148,9 +171,13 @@ class Engagement:
         else:
             await self._fetch_data(DatasetFetch(context, data))
         if self.plan:
-            await context.transfers.fetch(self.plan.blobs, context.holders(lambda node: node.slots), "data")
+            await context.transfers.fetch(
+                self.plan.blobs, context.holders(lambda node: node.slots), "data"
+            )
             await context.on_disk(store.checkpoints)
-            self._roster = self._roster or Roster(context, self._crew, store, self.plan, self._prepare_again)
+            self._roster = self._roster or Roster(
+                context, self._crew, store, self.plan, self._prepare_again
+            )
         self._prepared = True
         context.changed.set()
 
@@ -173,7 +200,9 @@ class Engagement:
 
     async def _document(self, blob: str, name: str) -> bytes:
         context = self._context
-        await context.transfers.fetch([blob], context.holders(lambda node: node.stage == self.stage), "data")
+        await context.transfers.fetch(
+            [blob], context.holders(lambda node: node.stage == self.stage), "data"
+        )
         text = await context.on_disk(context.blobs.read, blob)
         await context.on_disk(self._store.keep, name, text)
         return text
@@ -181,9 +210,18 @@ class Engagement:
     async def _resolve(self, run: Run) -> None:
         context = self._context
         nodes = [context.peer.record, *context.peer.live()]
-        lanes, device = sum(node.lanes for node in nodes if not node.trouble), max(self._crew.devices)
+        lanes, device = (
+            sum(node.lanes for node in nodes if not node.trouble),
+            max(self._crew.devices),
+        )
         threads = self._crew.devices.count(device)
-        task = Resolve(request=run.request, lanes=lanes, device=device, cache=context.state.root, threads=threads)
+        task = Resolve(
+            request=run.request,
+            lanes=lanes,
+            device=device,
+            cache=context.state.root,
+            threads=threads,
+        )
         if resolution := (await self._crew.ask(task, ready=False)).resolution:
             context.peer.learn([run.model_copy(update={"resolution": resolution})])
             context.changed.set()
@@ -192,11 +230,21 @@ class Engagement:
         """Fetch each neighbour's newest weights. Those of a cell that nobody holds any more are let go."""
         assert self.plan
         around = {
-            other for claim in members[0].claims if not claim.finished for other in self.plan.neighbours(claim.cell)
+            other
+            for claim in members[0].claims
+            if not claim.finished
+            for other in self.plan.neighbours(claim.cell)
         }
-        claims = [(claim, member) for member in members for claim in member.claims if claim.cell in around]
-        newest = {claim.cell: (claim, member) for claim, member in sorted(claims, key=lambda pair: pair[0].generation)}
-        self._neighbours = {cell: offers for cell, offers in self._neighbours.items() if cell in newest}
+        claims = [
+            (claim, member) for member in members for claim in member.claims if claim.cell in around
+        ]
+        newest = {
+            claim.cell: (claim, member)
+            for claim, member in sorted(claims, key=lambda pair: pair[0].generation)
+        }
+        self._neighbours = {
+            cell: offers for cell, offers in self._neighbours.items() if cell in newest
+        }
         for cell, (claim, owner) in newest.items():
             if claim.weights and claim.weights != tuple(self._neighbours.get(cell, {}).values()):
                 self._chores.start(("weights", cell), partial(self._fetch_weights, claim, owner))
@@ -206,7 +254,9 @@ class Engagement:
         await context.transfers.fetch(
             claim.weights, [owner] if owner.id != context.peer.record.id else [], "neighbours"
         )
-        self._neighbours[claim.cell] = {claim.generation - age: blob for age, blob in enumerate(claim.weights)}
+        self._neighbours[claim.cell] = {
+            claim.generation - age: blob for age, blob in enumerate(claim.weights)
+        }
         context.changed.set()
 
     async def _fetch_checkpoint(self, run: Run, holder: Record, copy: Copy) -> None:
@@ -217,7 +267,12 @@ class Engagement:
             path = f"/runs/{run.id}/checkpoints?plan={run.resolution.blob}&cell={copy.cell}"
             offered = Checkpoints.parse(await context.links.read(holder, path)).files
             files = next(
-                (each for each in offered if each.cell == copy.cell and each.generation >= copy.generation), None
+                (
+                    each
+                    for each in offered
+                    if each.cell == copy.cell and each.generation >= copy.generation
+                ),
+                None,
             )
             if files is None or files.state in self._roster.refused:
                 raise MissingError("it has no such checkpoint")

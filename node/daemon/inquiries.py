@@ -8,13 +8,15 @@ from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.links import LinkError
 from lipnode.node.errors import DamagedError
 from lipnode.node.store import log
-from lipnode.node.store.formats import CellFiles, Checkpoints, RunList, StoredRun
+from lipnode.node.store.formats import Checkpoint, Checkpoints, RunList, StoredRun
 from lipnode.protocol.records import Record, Result
 
 T = TypeVar("T")
 
 
-async def ask_all(context: Context, nodes: Sequence[Record], path: str, parse: Callable[[bytes], T]) -> dict[str, T]:
+async def ask_all(
+    context: Context, nodes: Sequence[Record], path: str, parse: Callable[[bytes], T]
+) -> dict[str, T]:
     answers, turns = {}, asyncio.Semaphore(32)
 
     async def ask(node: Record) -> None:
@@ -33,9 +35,15 @@ def own_runs(context: Context) -> list[StoredRun]:
     return [
         StoredRun(
             run=stored.run.merged(context.peer.runs.get(run_id, stored.run)),
-            results={stage: r for stage, r in stored.results.items() if all(blob in context.blobs for blob in r.blobs)},
+            results={
+                stage: r
+                for stage, r in stored.results.items()
+                if all(blob in context.blobs for blob in r.blobs)
+            },
         )
-        for run_id, stored in ((run_id, store.stored) for run_id, store in context.state.runs.items())
+        for run_id, stored in (
+            (run_id, store.stored) for run_id, store in context.state.runs.items()
+        )
     ]
 
 
@@ -43,7 +51,10 @@ async def all_runs(context: Context) -> list[StoredRun]:
     """Every run that a reachable node stores, oldest first, with the best result of each stage."""
     answers = await ask_all(context, context.peer.live(), "/runs", RunList.parse)
     merged: dict[str, StoredRun] = {}
-    for stored in (*own_runs(context), *(stored for answer in answers.values() for stored in answer.runs)):
+    for stored in (
+        *own_runs(context),
+        *(stored for answer in answers.values() for stored in answer.runs),
+    ):
         known = merged.get(stored.run.id, stored)
         results: dict[str, Result] = dict(known.results)
         for stage, result in stored.results.items():
@@ -52,16 +63,19 @@ async def all_runs(context: Context) -> list[StoredRun]:
     return sorted(merged.values(), key=lambda stored: stored.run.clock)
 
 
-async def all_checkpoints(context: Context, run_id: str) -> dict[int, tuple[CellFiles, str]]:
+async def all_checkpoints(context: Context, run_id: str) -> dict[int, tuple[Checkpoint, str]]:
     """The furthest checkpoint of each cell, with its holder. Between equals the owner's wins: it is the final one."""
     peer, store = context.peer, context.state.runs.get(run_id)
     resolution = store and store.stored.run.resolution
     path = f"/runs/{run_id}/checkpoints?plan={resolution.blob if resolution else ''}"
     offers = {
-        node: answer.files for node, answer in (await ask_all(context, peer.live(), path, Checkpoints.parse)).items()
+        node: answer.files
+        for node, answer in (await ask_all(context, peer.live(), path, Checkpoints.parse)).items()
     }
     offers[peer.record.id] = tuple(store.checkpoints().values()) if store else ()
-    owned = {(record.id, claim.cell) for record in (peer.record, *peer.live()) for claim in record.claims}
+    owned = {
+        (record.id, claim.cell) for record in (peer.record, *peer.live()) for claim in record.claims
+    }
     ranked = sorted(
         ((files, node) for node, offer in offers.items() for files in offer),
         key=lambda pair: (pair[0].cell, pair[0].generation, (pair[1], pair[0].cell) in owned),

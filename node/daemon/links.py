@@ -72,7 +72,10 @@ class Links:
             with suppress(ValueError):
                 addresses.add(Address.parse(text))
         async with asyncio.TaskGroup() as group:
-            attempts = [group.create_task(self.introduce(address, record.id)) for address in addresses - {route}]
+            attempts = [
+                group.create_task(self.introduce(address, record.id))
+                for address in addresses - {route}
+            ]
             for attempt in asyncio.as_completed(attempts):
                 if await attempt:
                     break
@@ -123,8 +126,12 @@ class Links:
         except (TimeoutError, gossip.ProtocolError) as error:
             raise LinkError(f"{node.name} did not answer properly in time") from error
 
-    async def _exchange(self, address: Address, expected: str | None, message: gossip.Gossip) -> gossip.Gossip:
-        async with self._open(address, expected, "POST", "/gossip", {}, gossip.encode(message)) as response:
+    async def _exchange(
+        self, address: Address, expected: str | None, message: gossip.Gossip
+    ) -> gossip.Gossip:
+        async with self._open(
+            address, expected, "POST", "/gossip", {}, gossip.encode(message)
+        ) as response:
             return gossip.decode(await _bounded(response, gossip.MAX_BYTES))
 
     @asynccontextmanager
@@ -140,15 +147,25 @@ class Links:
         headers = {**headers, TO_HEADER: expected or ""}
         try:
             async with self._session.request(
-                method, f"https://{address}{path}", headers=headers, allow_redirects=False, data=body
+                method,
+                f"https://{address}{path}",
+                headers=headers,
+                allow_redirects=False,
+                data=body,
             ) as response:
                 if response.status == 409:
-                    raise gossip.ProtocolError(repr((await response.content.read(400)).decode(errors="replace")))
+                    raise gossip.ProtocolError(
+                        repr((await response.content.read(400)).decode(errors="replace"))
+                    )
                 if response.status not in (200, 206):
-                    raise (MissingError if response.status == 404 else LinkError)(f"{address} said {response.status}")
+                    raise (MissingError if response.status == 404 else LinkError)(
+                        f"{address} said {response.status}"
+                    )
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
-            self.complain(f"refusing the node at {address}: the keys differ; copy one cluster.pem to every machine")
+            self.complain(
+                f"refusing the node at {address}: the keys differ; copy one cluster.pem to every machine"
+            )
             raise LinkError("the keys differ") from error
         except (aiohttp.ClientError, ConnectionError, ssl.SSLError) as error:
             raise LinkError(f"{address}: {error!r}") from error

@@ -15,7 +15,9 @@ def notify(message: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
             sender.setblocking(False)
-            sender.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
+            sender.sendto(
+                message.encode(), "\0" + address[1:] if address.startswith("@") else address
+            )
 
 
 async def feed_watchdog(describe: Callable[[], Status]) -> None:
@@ -28,7 +30,9 @@ async def feed_watchdog(describe: Callable[[], Status]) -> None:
             if run
             else "idle"
         )
-        notify(f"WATCHDOG=1\nSTATUS={nodes[0]['trouble'] or doing}; nodes: {sum(node['live'] for node in nodes)}")
+        notify(
+            f"WATCHDOG=1\nSTATUS={nodes[0]['trouble'] or doing}; nodes: {sum(node['live'] for node in nodes)}"
+        )
         await asyncio.sleep(min(5, int(os.environ.get("WATCHDOG_USEC", 10**8)) / 4e6))
 
 
@@ -51,9 +55,19 @@ def exposition(status: Status) -> str:
 
     # No label holds a user's text, so none needs escaping.
     cells = (
-        {f'{{run="{run["id"]}",cell="{c["cell"]}"}}': c for c in run["cells"] if c["owner"] == own["id"]} if run else {}
+        {
+            f'{{run="{run["id"]}",cell="{c["cell"]}"}}': c
+            for c in run["cells"]
+            if c["owner"] == own["id"]
+        }
+        if run
+        else {}
     )
-    family("live_nodes", "Nodes that this one sees alive.", {"": sum(node["live"] for node in status["nodes"])})
+    family(
+        "live_nodes",
+        "Nodes that this one sees alive.",
+        {"": sum(node["live"] for node in status["nodes"])},
+    )
     family("slots", "Cells that this node can hold.", {"": own["slots"]})
     family("cells", "Cells that this node holds.", {"": len(own["cells"])})
     family("samples_per_second", "This node's training speed.", {"": own["samples_per_second"]})
@@ -63,8 +77,18 @@ def exposition(status: Status) -> str:
         "From 0 to 1.",
         {f'{{run="{run["id"]}",state="{run["state"]}"}}': run["progress"]} if run else {},
     )
-    family("cell_generation", "Generations trained.", {key: cell["generation"] for key, cell in cells.items()})
-    family("cell_fid", "FID on the cell's niche.", {k: c["score"] for k, c in cells.items() if c["score"] is not None})
-    fetched = {f'{{purpose="{purpose}"}}': float(size) for purpose, size in status["bytes_fetched"].items()}
+    family(
+        "cell_generation",
+        "Generations trained.",
+        {key: cell["generation"] for key, cell in cells.items()},
+    )
+    family(
+        "cell_fid",
+        "FID on the cell's niche.",
+        {k: c["score"] for k, c in cells.items() if c["score"] is not None},
+    )
+    fetched = {
+        f'{{purpose="{purpose}"}}': float(size) for purpose, size in status["bytes_fetched"].items()
+    }
     family("fetched_bytes_total", "Bytes fetched from peers.", fetched, "counter")
     return "\n".join(lines) + "\n"

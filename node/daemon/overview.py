@@ -11,19 +11,29 @@ from lipnode.protocol.records import Claim, Record
 from lipnode.protocol.runs import Run
 
 
-def describe(context: Context, engagement: Engagement | None, run_id: str | None, workers: int) -> Status:
+def describe(
+    context: Context, engagement: Engagement | None, run_id: str | None, workers: int
+) -> Status:
     peer = context.peer
     run = peer.runs.get(run_id) if run_id else peer.run
     live = [peer.record, *sorted(peer.live(), key=lambda record: (record.name, record.id))]
     present = {record.machine for record in live}
-    lost = {record.machine: record for record in peer.gone() if not record.left and record.machine not in present}
-    queue = sorted((other for other in peer.runs.values() if other.is_open and other is not run), key=lambda r: r.clock)
+    lost = {
+        record.machine: record
+        for record in peer.gone()
+        if not record.left and record.machine not in present
+    }
+    queue = sorted(
+        (other for other in peer.runs.values() if other.is_open and other is not run),
+        key=lambda r: r.clock,
+    )
     return {
         "version": 1,
         "lipnode": __version__,
         "protocol": gossip.VERSION,
         "workers": workers,
-        "nodes": [_node(record, True) for record in live] + [_node(record, False) for record in lost.values()],
+        "nodes": [_node(record, True) for record in live]
+        + [_node(record, False) for record in lost.values()],
         "run": _run(context, engagement, run) if run else None,
         "queue": [_run(context, engagement, other) for other in queue],
         "bytes_fetched": dict(context.transfers.bytes_fetched),
@@ -57,7 +67,9 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
     if state == "training" and run.ending:
         waiting = waiting or "scoring the generators for the mixture"
     progress, seconds_left = _progress(run, cells, members, plan)
-    failed = run.is_open and members and all(member.trouble not in ("", "paused") for member in members)
+    failed = (
+        run.is_open and members and all(member.trouble not in ("", "paused") for member in members)
+    )
     return {
         "id": run.id,
         "name": run.name,
@@ -83,16 +95,21 @@ def _state(run: Run, members: list[Record]) -> RunState:
         return "cancelled" if run.cancelled else "done"
     if not members:
         return "queued"
-    if any(member.result for member in members) or (run.resolution and all_finished(run.resolution.grid, members)):
+    if any(member.result for member in members) or (
+        run.resolution and all_finished(run.resolution.grid, members)
+    ):
         return "agreeing"
     return "training" if any(member.claims for member in members) else "waiting"
 
 
 def _cells(run: Run, members: list[Record], plan: Plan | None) -> list[CellStatus]:
     held = sorted(
-        ((claim.generation, member.id, claim) for member in members for claim in member.claims), key=lambda c: c[:2]
+        ((claim.generation, member.id, claim) for member in members for claim in member.claims),
+        key=lambda c: c[:2],
     )
-    owners: dict[int, tuple[str | None, Claim]] = {claim.cell: (node, claim) for _, node, claim in held}
+    owners: dict[int, tuple[str | None, Claim]] = {
+        claim.cell: (node, claim) for _, node, claim in held
+    }
     cells: list[CellStatus] = []
     for cell in range(run.resolution.grid.size if run.resolution else 0):
         owner, claim = owners.get(cell, (None, Claim(cell)))
@@ -118,9 +135,17 @@ def _progress(
         parts.append(run.trained_seconds / seconds)
         left.append(seconds - run.trained_seconds)
     if generations and cells:
-        parts.append(sum(min(cell["generation"], generations) for cell in cells) / generations / len(cells))
+        parts.append(
+            sum(min(cell["generation"], generations) for cell in cells) / generations / len(cells)
+        )
         if plan and (rate := sum(member.rate for member in members)):
-            left.append((1 - parts[-1]) * generations * len(cells) * plan.config.pace.samples_per_generation / rate)
+            left.append(
+                (1 - parts[-1])
+                * generations
+                * len(cells)
+                * plan.config.pace.samples_per_generation
+                / rate
+            )
     return min(1, max(parts)), round(max(0, min(left)), 1) if left else None
 
 

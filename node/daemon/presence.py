@@ -64,21 +64,29 @@ class Presence:
         context, (bound, port) = self._context, self._bound
         hosts = [bound]
         if bound in _EVERY_INTERFACE:
-            hosts = [host for host in interface_hosts() if bound == "::" or ":" not in host] or ["127.0.0.1"]
+            hosts = [host for host in interface_hosts() if bound == "::" or ":" not in host] or [
+                "127.0.0.1"
+            ]
         if hosts == self._hosts:
             return
         self._hosts = hosts
-        addresses = [*context.options.advertise, *(Address(host, port) for host in hosts)][:MAX_ADDRESSES]
+        addresses = [*context.options.advertise, *(Address(host, port) for host in hosts)][
+            :MAX_ADDRESSES
+        ]
         context.peer.update(addresses=tuple(map(str, addresses)))
         logger.info("%s listens on %s", context.options.name, ", ".join(map(str, addresses)))
         if context.options.discovery:
             await self.close()
-            own = Sighting(context.peer.record.id, context.options.name, self._key, str(gossip.VERSION), ())
+            own = Sighting(
+                context.peer.record.id, context.options.name, self._key, str(gossip.VERSION), ()
+            )
             try:
                 self._discovery = Discovery()
                 await self._discovery.announce(own, hosts, port)
             except (OSError, RuntimeError) as error:
-                context.links.complain(f"zeroconf is unavailable ({error}); name a peer with --join")
+                context.links.complain(
+                    f"zeroconf is unavailable ({error}); name a peer with --join"
+                )
 
     async def _join(self, address: Address) -> None:
         """A name is looked up each time, and may stand for many machines."""
@@ -92,20 +100,32 @@ class Presence:
                 for each in {Address(str(entry[4][0]), address.port) for entry in found}
                 if not links.is_routed(each)
             ]
-            await asyncio.gather(*map(links.introduce, random.sample(strangers, min(len(strangers), _MOST_LOOKED_UP))))
+            await asyncio.gather(
+                *map(
+                    links.introduce, random.sample(strangers, min(len(strangers), _MOST_LOOKED_UP))
+                )
+            )
 
     def _meet(self, sightings: list[Sighting]) -> None:
         peer, links = self._context.peer, self._context.links
-        known = {record.id for record in (peer.record, *peer.live())} | {gone.id for gone in peer.gone() if gone.left}
+        known = {record.id for record in (peer.record, *peer.live())} | {
+            gone.id for gone in peer.gone() if gone.left
+        }
         strangers = []
         for sighting in sightings:
             where = f"{sighting.name} at {sighting.addresses[0]}"
             if sighting.key != self._key:
-                links.complain(f"ignoring {where}: the keys differ; copy one cluster.pem to every machine")
+                links.complain(
+                    f"ignoring {where}: the keys differ; copy one cluster.pem to every machine"
+                )
             elif sighting.protocol != str(gossip.VERSION):
-                links.complain(f"refusing {where}: it speaks protocol {sighting.protocol}, not {gossip.VERSION}")
+                links.complain(
+                    f"refusing {where}: it speaks protocol {sighting.protocol}, not {gossip.VERSION}"
+                )
             elif sighting.id not in known:
                 strangers.append(sighting)
         for sighting in random.sample(strangers, min(len(strangers), _INTRODUCTIONS_PER_LOOK)):
             for address in sighting.addresses:
-                self._chores.start(("meet", address), partial(links.introduce, address, sighting.id))
+                self._chores.start(
+                    ("meet", address), partial(links.introduce, address, sighting.id)
+                )

@@ -24,7 +24,9 @@ class WorkerProcess:
         self._orders: Orders | None = None
         self._asked: deque[asyncio.Future[Answer]] = deque()
 
-    async def run(self, paths: Sequence[Path], hang_seconds: float, hear: Callable[[Report], Awaitable[None]]) -> Fault:
+    async def run(
+        self, paths: Sequence[Path], hang_seconds: float, hear: Callable[[Report], Awaitable[None]]
+    ) -> Fault:
         """Returns how it died."""
         process = self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "lipnode.node.worker", *map(str, paths)),

@@ -11,7 +11,7 @@ from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.crew import Crew, Worker
 from lipnode.node.orders import Fault, Job, Order, Orders, Progress, Unreadable
 from lipnode.node.store import log
-from lipnode.node.store.formats import CellFiles, Plan
+from lipnode.node.store.formats import Checkpoint, Plan
 from lipnode.node.store.state import RunStore
 from lipnode.protocol import placement
 from lipnode.protocol.records import Claim, Copy, Record
@@ -25,9 +25,20 @@ _TENURES = itertools.count()
 
 class Roster:
     def __init__(
-        self, context: Context, crew: Crew, store: RunStore, plan: Plan, on_damage: Callable[[], None]
+        self,
+        context: Context,
+        crew: Crew,
+        store: RunStore,
+        plan: Plan,
+        on_damage: Callable[[], None],
     ) -> None:
-        self._context, self._crew, self._store, self._plan, self._on_damage = context, crew, store, plan, on_damage
+        self._context, self._crew, self._store, self._plan, self._on_damage = (
+            context,
+            crew,
+            store,
+            plan,
+            on_damage,
+        )
         # Cells on their way from one worker of this node to another.
         self._moving: set[int] = set()
         self._releasing: set[int] = set()
@@ -36,7 +47,10 @@ class Roster:
         self.advertise_copies()
 
     def advertise_copies(self) -> None:
-        copies = tuple(Copy(cell, files.generation) for cell, files in sorted(self._store.checkpoints().items()))
+        copies = tuple(
+            Copy(cell, files.generation)
+            for cell, files in sorted(self._store.checkpoints().items())
+        )
         self._context.peer.update(copies=copies)
 
     def direct(self, run: Run, duties: Duties, neighbours: Mapping[int, dict[int, str]]) -> None:
@@ -57,13 +71,19 @@ class Roster:
                 fast_paths=worker.fast_paths,
             )
             cells = {
-                cell: Order(tenure=tenure, action=self._action(cell, duties), checkpoint=checkpoints.get(cell))
+                cell: Order(
+                    tenure=tenure,
+                    action=self._action(cell, duties),
+                    checkpoint=checkpoints.get(cell),
+                )
                 for cell, tenure in worker.cells.items()
             }
             around = {other for cell in cells for other in self._plan.neighbours(cell)}
             offers = {cell: neighbours[cell] for cell in sorted(around) if cell in neighbours}
             leaving = context.leaving or context.paused
-            worker.process.order(Orders(job=job, cells=cells, neighbours=offers, ending=run.ending, leaving=leaving))
+            worker.process.order(
+                Orders(job=job, cells=cells, neighbours=offers, ending=run.ending, leaving=leaving)
+            )
 
     def _action(self, cell: int, duties: Duties) -> Literal["train", "hold", "release"]:
         if cell in duties.release or cell in self._moving:
@@ -81,7 +101,9 @@ class Roster:
         for cell in duties.release - dealt:
             self._context.steward.drop(cell)
         records = [self._as_record(worker) for worker in workers]
-        waiting = [cell for cell in self._plan.grid.snake() if cell in active - dealt - duties.release]
+        waiting = [
+            cell for cell in self._plan.grid.snake() if cell in active - dealt - duties.release
+        ]
         for number, cells in placement.deal(waiting, records).items():
             workers[int(number)].cells |= {cell: next(_TENURES) for cell in cells}
         if not (waiting or self._moving or run.ending):
@@ -90,7 +112,12 @@ class Roster:
     def _as_record(self, worker: Worker) -> Record:
         claims, crew = tuple(map(Claim, worker.cells)), self._crew
         return Record.model_construct(
-            id=str(worker.number), machine="", name="", slots=crew.slots(worker), rate=crew.rate(worker), claims=claims
+            id=str(worker.number),
+            machine="",
+            name="",
+            slots=crew.slots(worker),
+            rate=crew.rate(worker),
+            claims=claims,
         )
 
     async def hear(self, worker: Worker, report: Progress | Unreadable | Fault) -> None:
@@ -115,16 +142,26 @@ class Roster:
                 if report.released and cell in self._releasing:
                     context.steward.drop(cell)
 
-    async def discard(self, files: CellFiles, reason: str) -> None:
+    async def discard(self, files: Checkpoint, reason: str) -> None:
         """The cell goes back to the checkpoint before, or to a replica."""
-        logger.warning("discarding cell %d's checkpoint of generation %d: %s", files.cell, files.generation, reason)
+        logger.warning(
+            "discarding cell %d's checkpoint of generation %d: %s",
+            files.cell,
+            files.generation,
+            reason,
+        )
         await self._context.on_disk(self._store.discard_checkpoint, files)
         self.advertise_copies()
         self._context.steward.advanced(Claim(files.cell))
 
     def _store_progress(self, report: Progress) -> None:
         if report.entry:
-            entry = {**report.entry, "node": self._context.options.name, "time": round(time.time(), 3), "version": 1}
+            entry = {
+                **report.entry,
+                "node": self._context.options.name,
+                "time": round(time.time(), 3),
+                "version": 1,
+            }
             log.append(self._store.log, json.dumps(entry).encode() + b"\n")
         if report.checkpoint:
             self._store.add_checkpoint(report.checkpoint)

@@ -19,7 +19,9 @@ PARALLEL = 4
 _SLOWEST_BYTES_PER_SECOND = 50_000
 
 
-async def receive(stream: aiohttp.StreamReader, write: Callable[[bytes], object], size: int) -> None:
+async def receive(
+    stream: aiohttp.StreamReader, write: Callable[[bytes], object], size: int
+) -> None:
     """Hash and write on another thread, while the next bytes arrive."""
     async with asyncio.timeout(deadline(size)):
         async for chunk in _gathered(stream):
@@ -83,7 +85,9 @@ class Transfers:
             return
         if blob not in self._running:
             task = self._running[blob] = asyncio.create_task(self._from_any(blob, holders, purpose))
-            task.add_done_callback(lambda _: self._running.pop(blob).cancelled() or task.exception())
+            task.add_done_callback(
+                lambda _: self._running.pop(blob).cancelled() or task.exception()
+            )
         await asyncio.shield(self._running[blob])
 
     async def _from_any(self, blob: str, holders: Sequence[Record], purpose: str) -> None:
@@ -99,10 +103,14 @@ class Transfers:
 
     async def _download(self, blob: str, holder: Record, purpose: str) -> None:
         with Draft(self._blobs) as draft:
-            async with self._links.request(holder, f"/blobs/{blob}", seconds=deadline(MAX_BLOB_BYTES)) as response:
+            async with self._links.request(
+                holder, f"/blobs/{blob}", seconds=deadline(MAX_BLOB_BYTES)
+            ) as response:
                 size = response.content_length
                 if size is None or size > MAX_BLOB_BYTES:
-                    raise MissingError(f"{holder.name} offers a file of unstated size, or over {MAX_BLOB_BYTES} bytes")
+                    raise MissingError(
+                        f"{holder.name} offers a file of unstated size, or over {MAX_BLOB_BYTES} bytes"
+                    )
                 await receive(response.content, draft.write, size)
             self.bytes_fetched[purpose] += size
             try:

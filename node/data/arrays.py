@@ -28,7 +28,9 @@ def load(path: Path, split: str) -> Block:
             return np.lib.format.open_memmap(path, "r"), None
         with zipfile.ZipFile(path) as archive:
             if sum(info.file_size for info in archive.infolist()) > MAX_NPZ_BYTES:
-                raise ValueError(f"it unpacks to over {MAX_NPZ_BYTES >> 30} GiB; save the samples as .npy")
+                raise ValueError(
+                    f"it unpacks to over {MAX_NPZ_BYTES >> 30} GiB; save the samples as .npy"
+                )
         with np.load(path) as arrays:
             names = {name.lower(): name for name in arrays.files}
             samples, labels = (
@@ -46,15 +48,23 @@ def load(path: Path, split: str) -> Block:
 
 
 def blocks(
-    samples: NDArray[Any], labels: NDArray[Any] | None, size: int | None, title: str, advance: Advance
+    samples: NDArray[Any],
+    labels: NDArray[Any] | None,
+    size: int | None,
+    title: str,
+    advance: Advance,
 ) -> Iterator[Block]:
     if samples.dtype.kind not in "buif" or not 1 <= samples.ndim <= 4 or not samples.size:
-        raise InputError(f"{title} holds {samples.dtype} of shape {samples.shape}, not numbers as N×D or N×H×W×C")
+        raise InputError(
+            f"{title} holds {samples.dtype} of shape {samples.shape}, not numbers as N×D or N×H×W×C"
+        )
     if labels is not None and len(labels) != len(samples):
         raise InputError(f"{title} has {len(samples)} samples but {len(labels)} labels")
     if labels is not None:
         labels = labels.reshape(len(labels), -1)
-        labels = np.unique(labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1), return_inverse=True)[1]
+        labels = np.unique(
+            labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1), return_inverse=True
+        )[1]
     if samples.ndim > 2:
         samples = _channels_last(samples, title)
         side = size or images.automatic_side([(samples.shape[1], samples.shape[2])])
@@ -86,18 +96,30 @@ def vectors(rows: NDArray[Any], title: str, first_row: int) -> NDArray[np.float3
     return rows.astype(np.float32)
 
 
-def from_items(items: Iterable[Any], size: int | None, title: str, advance: Advance) -> Iterator[Block]:
+def from_items(
+    items: Iterable[Any], size: int | None, title: str, advance: Advance
+) -> Iterator[Block]:
     """Each item is a PIL image or an array, alone or first in a tuple. A whole number after it is its class."""
     stream, done = iter(items), 0
     total = len(items) if hasattr(items, "__len__") else 0  # type: ignore[arg-type]
-    while chunk := [item if isinstance(item, tuple) else (item,) for item in itertools.islice(stream, 256)]:
-        samples = [item[0] if isinstance(item[0], Image.Image) else np.asarray(item[0]) for item in chunk]
-        targets = [np.asarray(item[1] if len(item) > 1 and np.isscalar(item[1]) else None) for item in chunk]
+    while chunk := [
+        item if isinstance(item, tuple) else (item,) for item in itertools.islice(stream, 256)
+    ]:
+        samples = [
+            item[0] if isinstance(item[0], Image.Image) else np.asarray(item[0]) for item in chunk
+        ]
+        targets = [
+            np.asarray(item[1] if len(item) > 1 and np.isscalar(item[1]) else None)
+            for item in chunk
+        ]
         labels = np.array(targets) if all(target.dtype.kind in "iu" for target in targets) else None
         if isinstance(samples[0], np.ndarray) and samples[0].ndim < 2:
             yield vectors(np.vstack([np.asarray(each) for each in samples]), title, done), None
         else:
-            pictures = [each if isinstance(each, Image.Image) else _as_image(each, title) for each in samples]
+            pictures = [
+                each if isinstance(each, Image.Image) else _as_image(each, title)
+                for each in samples
+            ]
             size = size or images.automatic_side(picture.size for picture in pictures)
             yield images.stacked([images.to_pixels(picture, size) for picture in pictures]), labels
         done += len(chunk)
@@ -107,7 +129,9 @@ def from_items(items: Iterable[Any], size: int | None, title: str, advance: Adva
 def _as_image(array: NDArray[Any], title: str) -> Image.Image:
     """One picture alone cannot show which range its floats are in, so they are taken to run from 0 to 1."""
     if array.dtype != np.uint8 and not (array.min() >= 0 and array.max() <= 1):
-        raise InputError(f"{title} must yield images as PIL images, as uint8, or as floats from 0 to 1")
+        raise InputError(
+            f"{title} must yield images as PIL images, as uint8, or as floats from 0 to 1"
+        )
     return _picture(images.to_bytes(_channels_last(array[None], title)[0], 0, 1))
 
 
@@ -120,7 +144,9 @@ def _channels_last(samples: NDArray[Any], title: str) -> NDArray[Any]:
         return samples[..., None]
     if samples.ndim == 4 and min(samples.shape[1], samples.shape[3]) <= 4:
         return samples if samples.shape[3] <= 4 else np.moveaxis(samples, 1, 3)
-    raise InputError(f"{title} has the shape {samples.shape}; images have at most four channels, first or last")
+    raise InputError(
+        f"{title} has the shape {samples.shape}; images have at most four channels, first or last"
+    )
 
 
 def _resized(block: images.Pixels, side: int) -> images.Pixels:

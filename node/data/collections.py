@@ -61,11 +61,17 @@ def from_tar(path: Path, size: int | None, scratch: Path) -> Source:
                         _check_expansion(path, member.offset_data + member.size)
                         if member.islnk() and _is_wanted(member.name) and member.linkname in spans:
                             spans[member.name] = spans[member.linkname]
-                        elif member.isfile() and _is_wanted(member.name) and (content := archive.extractfile(member)):
+                        elif (
+                            member.isfile()
+                            and _is_wanted(member.name)
+                            and (content := archive.extractfile(member))
+                        ):
                             spans[member.name] = (spool.tell(), member.size)
                             shutil.copyfileobj(content, spool)
             except (tarfile.TarError, EOFError) as error:
-                raise InputError(f"{path} is damaged ({error}); copy or download it again") from error
+                raise InputError(
+                    f"{path} is damaged ({error}); copy or download it again"
+                ) from error
             spool.flush()
             items = [Item(_tidy(name), spool.name, span=span) for name, span in spans.items()]
             yield from _decoded(_in_order(items, path), size, advance, remarks)
@@ -102,7 +108,9 @@ def _is_wanted(name: str) -> bool:
 
 def _check_expansion(path: Path, unpacked: int) -> None:
     if unpacked > max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * path.stat().st_size):
-        raise InputError(f"{path} unpacks to over {MAX_EXPANSION} times its size; if it is sound, unpack it yourself")
+        raise InputError(
+            f"{path} unpacks to over {MAX_EXPANSION} times its size; if it is sound, unpack it yourself"
+        )
 
 
 def _in_order(items: list[Item], origin: Path) -> list[Item]:
@@ -115,11 +123,19 @@ def _in_order(items: list[Item], origin: Path) -> list[Item]:
 
 def _labels(items: Sequence[Item]) -> NDArray[np.intp] | None:
     """Classes are sibling folders that hold all the pictures. Any other layout is just a way of filing them."""
-    folders, labels = np.unique([item.name.rpartition("/")[0] for item in items], return_inverse=True)
+    folders, labels = np.unique(
+        [item.name.rpartition("/")[0] for item in items], return_inverse=True
+    )
     names = {folder.rpartition("/")[2].lower() for folder in folders.tolist()}
-    are_siblings = len({folder.rpartition("/")[0] for folder in folders.tolist()}) == 1 and "" not in names
+    are_siblings = (
+        len({folder.rpartition("/")[0] for folder in folders.tolist()}) == 1 and "" not in names
+    )
     are_splits = names <= {"train", "test", "val", "valid", "validation"}
-    return labels if are_siblings and not are_splits and len(items) >= _FEWEST_PER_CLASS * len(folders) else None
+    return (
+        labels
+        if are_siblings and not are_splits and len(items) >= _FEWEST_PER_CLASS * len(folders)
+        else None
+    )
 
 
 def _sizes(items: Sequence[Item]) -> Iterator[tuple[int, int]]:
@@ -128,13 +144,22 @@ def _sizes(items: Sequence[Item]) -> Iterator[tuple[int, int]]:
             yield images.open_image(read(item)).size
 
 
-def _decoded(items: Sequence[Item], size: int | None, advance: Advance, remarks: Remarks) -> Iterator[Block]:
+def _decoded(
+    items: Sequence[Item], size: int | None, advance: Advance, remarks: Remarks
+) -> Iterator[Block]:
     side, labels = size or images.automatic_side(_sizes(items)), _labels(items)
     done, skipped = 0, []
     for chunk, pixels, failures in decode(items, side):
-        skipped += [f"skipped {chunk[place].name!r}: {reason}" for place, reason in failures.items()]
+        skipped += [
+            f"skipped {chunk[place].name!r}: {reason}" for place, reason in failures.items()
+        ]
         if len(pixels):
-            yield pixels, None if labels is None else np.delete(labels[done : done + len(chunk)], list(failures))
+            yield (
+                pixels,
+                None
+                if labels is None
+                else np.delete(labels[done : done + len(chunk)], list(failures)),
+            )
         done += len(chunk)
         advance(done, len(items))
     if skipped:

@@ -30,13 +30,19 @@ class Scaling:
         self._divisor = torch.where(self._scale > 0, self._scale, 1)
 
     def to_network(self, stored: Tensor) -> Tensor:
-        values = stored.to(self._shift.device, torch.float32, copy=True).sub_(self._shift).div_(self._divisor)
+        values = (
+            stored.to(self._shift.device, torch.float32, copy=True)
+            .sub_(self._shift)
+            .div_(self._divisor)
+        )
         return values.movedim(-1, -3) if self._is_image else values
 
     def to_stored(self, values: Tensor) -> Tensor:
         if not self._is_image:
             return values * self._scale + self._shift
-        return (values.movedim(-3, -1) * self._scale).add_(self._shift).round_().clamp_(0, 255).byte()
+        return (
+            (values.movedim(-3, -1) * self._scale).add_(self._shift).round_().clamp_(0, 255).byte()
+        )
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,11 @@ class Dataset:
         with safe_open(path, "pt") as file:
             space = PackedHeader.parse(file.metadata()[METADATA_KEY]).space
             tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-        labels = tensors["labels"].clone().view(torch.int32)[:, 0].long() if "labels" in tensors else None
+        labels = (
+            tensors["labels"].clone().view(torch.int32)[:, 0].long()
+            if "labels" in tensors
+            else None
+        )
         return cls(space, tensors["samples"], labels, Scaling(space, torch.device("cpu")))
 
     @classmethod
@@ -63,16 +73,25 @@ class Dataset:
         except FileNotFoundError:  # It has just been completed.
             file = None
         with file or blobs.path(data.blob).open("rb") as opened:
-            dtype, shape = np.uint8 if data.space.is_image else np.float32, (data.count, *data.space.shape)
+            dtype, shape = (
+                np.uint8 if data.space.is_image else np.float32,
+                (data.count, *data.space.shape),
+            )
             samples = np.memmap(opened, dtype, "r+" if file else "c", data.start, shape)
-        return cls(data.space, torch.from_numpy(samples), None, Scaling(data.space, torch.device("cpu")))
+        return cls(
+            data.space, torch.from_numpy(samples), None, Scaling(data.space, torch.device("cpu"))
+        )
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def serving(self, device: torch.device, resident: bool = True) -> Self:
         """Deliver batches on `device`, and keep the samples there if they leave it most of its memory."""
-        fits = resident and device.type == "cuda" and self.samples.nbytes < torch.cuda.mem_get_info(device)[0] / 3
+        fits = (
+            resident
+            and device.type == "cuda"
+            and self.samples.nbytes < torch.cuda.mem_get_info(device)[0] / 3
+        )
         samples = self.samples.to(device) if fits else self.samples
         return replace(self, samples=samples, scaling=Scaling(self.space, device))
 
@@ -85,8 +104,14 @@ class Dataset:
         """`function` of each batch of rows, in order. Threads take whole batches, so their number changes no bit."""
         parts = rows.split(self.space.batch_on(self.samples.device.type))
         with ThreadPoolExecutor(self.threads) as pool:
-            yield from (pool.map if self.threads > 1 else map)(lambda part: function(self.batch(part)), parts)
+            yield from (pool.map if self.threads > 1 else map)(
+                lambda part: function(self.batch(part)), parts
+            )
 
     def some_rows(self, most: int) -> Tensor:
         """All rows, or a fixed random choice of `most` of them, in the file's order."""
-        return torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most].sort().values
+        return (
+            torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most]
+            .sort()
+            .values
+        )

@@ -49,8 +49,14 @@ def read(item: Item) -> bytes:
     offset, size = item.span or (0, None)
     if item.member:
         size = open_zip(item.file).getinfo(item.member).file_size
-    with open_zip(item.file).open(item.member) if item.member else open(item.file, "rb", buffering=0) as file:  # noqa: PTH123
-        if (size := os.fstat(file.fileno()).st_size if size is None else size) > images.MAX_FILE_BYTES:
+    with (
+        open_zip(item.file).open(item.member)
+        if item.member
+        else open(item.file, "rb", buffering=0) as file  # noqa: PTH123
+    ):
+        if (
+            size := os.fstat(file.fileno()).st_size if size is None else size
+        ) > images.MAX_FILE_BYTES:
             raise ValueError(f"it is over {images.MAX_FILE_BYTES >> 20} MiB")
         file.seek(offset)
         return file.read(size)
@@ -76,16 +82,22 @@ def decode(items: Sequence[Item], side: int) -> Iterator[Chunk]:
 
 
 def _chunk(items: Sequence[Item], buffer: images.Pixels, failures: dict[int, str]) -> Chunk:
-    return Chunk(items, images.without_needless_colour(buffer[: len(items) - len(failures)]), failures)
+    return Chunk(
+        items, images.without_needless_colour(buffer[: len(items) - len(failures)]), failures
+    )
 
 
 def _fill(buffer: images.Pixels, items: Sequence[Item]) -> dict[int, str]:
     failures: dict[int, str] = {}
     for place, item in enumerate(items):
         try:
-            buffer[place - len(failures)] = images.to_pixels(images.open_image(read(item)), buffer.shape[1])
+            buffer[place - len(failures)] = images.to_pixels(
+                images.open_image(read(item)), buffer.shape[1]
+            )
         except Exception as error:  # noqa: BLE001 - decoders raise many kinds of error for a damaged file
-            failures[place] = "it is not in a known format" if "cannot identify" in str(error) else str(error)
+            failures[place] = (
+                "it is not in a known format" if "cannot identify" in str(error) else str(error)
+            )
     return failures
 
 

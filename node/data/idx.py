@@ -20,7 +20,10 @@ def find_files(root: Path, torchvision_name: str, split: str) -> tuple[Path, Pat
     """The images and labels in a folder, or below a torchvision root."""
     if not root.is_dir():
         raise InputError(f"--data {root} is not a folder; name the folder that holds the IDX files")
-    folders, prefix = [root, root / torchvision_name / "raw", root / "raw"], "train" if split == "train" else "t10k"
+    folders, prefix = (
+        [root, root / torchvision_name / "raw", root / "raw"],
+        "train" if split == "train" else "t10k",
+    )
     images_path = _find(folders, f"{prefix}-images", 3)
     return images_path, _find([images_path.parent, *folders], f"{prefix}-labels", 1)
 
@@ -28,7 +31,9 @@ def find_files(root: Path, torchvision_name: str, split: str) -> tuple[Path, Pat
 def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     images, labels = _read(images_path, 3), _read(labels_path, 1)
     if len(images) != len(labels):
-        raise InputError(f"{images_path} has {len(images)} images but {labels_path} has {len(labels)} labels")
+        raise InputError(
+            f"{images_path} has {len(images)} images but {labels_path} has {len(labels)} labels"
+        )
     if len(images) < 2 or not images.size:
         raise InputError(f"{images_path} holds fewer than two images")
     return images[..., None], labels
@@ -36,12 +41,16 @@ def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8],
 
 def _find(folders: list[Path], what: str, dimensions: int) -> Path:
     # Unpacking tools turn the last dash into a dot, or put each file in a folder of its own name.
-    names = {f"{what}{joint}idx{dimensions}-ubyte{ending}" for joint in "-." for ending in ("", ".gz")}
+    names = {
+        f"{what}{joint}idx{dimensions}-ubyte{ending}" for joint in "-." for ending in ("", ".gz")
+    }
     for folder in folders:
         for path in sorted(folder.glob("[tT]*-*")) + sorted(folder.glob("*ubyte/*")):
             if path.name.lower() in names and path.is_file():
                 return path
-    raise InputError(f"no {what}-idx{dimensions}-ubyte, plain or .gz, in {folders[0]}; check --data")
+    raise InputError(
+        f"no {what}-idx{dimensions}-ubyte, plain or .gz, in {folders[0]}; check --data"
+    )
 
 
 def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
@@ -58,5 +67,7 @@ def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise InputError(f"{path} is damaged ({error}); download it again") from error
     if len(body) != size:
-        raise InputError(f"{path} does not hold the {size} bytes that it declares; download it again")
+        raise InputError(
+            f"{path} does not hold the {size} bytes that it declares; download it again"
+        )
     return np.frombuffer(body, np.uint8).reshape(shape)

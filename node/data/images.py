@@ -55,7 +55,9 @@ def automatic_side(sizes: Iterable[tuple[int, int]]) -> int:
 
 def to_pixels(image: Image.Image, side: int) -> Pixels:
     """side×side×1 or side×side×3."""
-    image.draft(None, (side, side))  # JPEG can skip most of the work for detail that would be thrown away.
+    image.draft(
+        None, (side, side)
+    )  # JPEG can skip most of the work for detail that would be thrown away.
     if "exif" in image.info or "xmp" in image.info or image.format not in ("JPEG", None):
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode[0] in "IF":  # Pillow's own conversion would clip these to white.
@@ -68,19 +70,27 @@ def to_pixels(image: Image.Image, side: int) -> Pixels:
     if image.size != (side, side):
         short = min(image.size)
         left, top = (image.width - short) // 2, (image.height - short) // 2
-        image = image.resize((side, side), Image.Resampling.BICUBIC, (left, top, left + short, top + short), 3)
+        image = image.resize(
+            (side, side), Image.Resampling.BICUBIC, (left, top, left + short, top + short), 3
+        )
     return np.asarray(image).reshape(side, side, -1)
 
 
 def stacked(pictures: list[Pixels]) -> Pixels:
     """One block, of one channel if no picture in it has any colour."""
     shape = (*pictures[0].shape[:2], max(picture.shape[2] for picture in pictures))
-    return without_needless_colour(np.stack([p if p.shape == shape else p.repeat(3, 2) for p in pictures]))
+    return without_needless_colour(
+        np.stack([p if p.shape == shape else p.repeat(3, 2) for p in pictures])
+    )
 
 
 def without_needless_colour(block: Pixels) -> Pixels:
     is_grey = all(np.array_equal(part[..., 0], part[..., -1]) for part in (block[:1], block))
-    return block[..., :1] if is_grey and np.array_equal(block[..., 0], block[..., block.shape[-1] // 2]) else block
+    return (
+        block[..., :1]
+        if is_grey and np.array_equal(block[..., 0], block[..., block.shape[-1] // 2])
+        else block
+    )
 
 
 def value_range(values: NDArray[Any]) -> tuple[float, float]:
@@ -91,13 +101,18 @@ def value_range(values: NDArray[Any]) -> tuple[float, float]:
     for black, white in (0, 1), (-1, 1), (0, 255), (0, 65535):
         if black - 1e-3 <= low and high <= white + 1e-3:
             return black, white
-    raise ValueError(f"its values run from {low:g} to {high:g}; scale them to 0..1, -1..1 or 0..255")
+    raise ValueError(
+        f"its values run from {low:g} to {high:g}; scale them to 0..1, -1..1 or 0..255"
+    )
 
 
 def to_bytes(values: NDArray[Any], black: float, white: float) -> Pixels:
     if values.dtype == np.uint8:
         return values
     pixels: Pixels = (
-        ((values.astype(np.float32) - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+        ((values.astype(np.float32) - black) * (255 / (white - black)))
+        .round()
+        .clip(0, 255)
+        .astype(np.uint8)
     )
     return pixels

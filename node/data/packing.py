@@ -55,10 +55,14 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path("lipnode")
 
 
-def pack(settings: DataSettings, data: Path | None, advance: Advance = lambda *_: None) -> tuple[Path, Packed]:
+def pack(
+    settings: DataSettings, data: Path | None, advance: Advance = lambda *_: None
+) -> tuple[Path, Packed]:
     source, folder = open_source(settings, data, cache_dir()), cache_dir() / "packed"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    note = folder / f"{hashlib.sha256(repr((__version__, source.identity)).encode()).hexdigest()}.json"
+    note = (
+        folder / f"{hashlib.sha256(repr((__version__, source.identity)).encode()).hexdigest()}.json"
+    )
     with suppress(FileNotFoundError, DamagedError):
         receipt = _Receipt.parse(note.read_bytes())
         path = folder / f"{receipt.packed.blob}.safetensors"
@@ -74,7 +78,12 @@ def pack(settings: DataSettings, data: Path | None, advance: Advance = lambda *_
     finally:
         draft.unlink(missing_ok=True)
         remarks.warn()
-    atomic.write(note, _Receipt(packed=packed, modified=path.stat().st_mtime_ns, warnings=remarks.warnings).encode())
+    atomic.write(
+        note,
+        _Receipt(
+            packed=packed, modified=path.stat().st_mtime_ns, warnings=remarks.warnings
+        ).encode(),
+    )
     _trim(folder, path)
     return path, packed
 
@@ -90,7 +99,9 @@ def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks
             room = file.seek(_PAGE * (2 + names // _PAGE))
         if samples.shape[1:] != shape:
             if len(shape) != 3 or samples.shape[1:3] != shape[:2]:
-                raise InputError(f"{title} has samples of the shapes {shape} and {samples.shape[1:]}")
+                raise InputError(
+                    f"{title} has samples of the shapes {shape} and {samples.shape[1:]}"
+                )
             if shape[2] == 1:
                 _colour_in_place(file, room)
             shape = (*shape[:2], 3)
@@ -101,21 +112,36 @@ def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks
         if len(shape) == 1:
             moments.add(samples)
         if file.tell() > MAX_DATASET_BYTES:
-            raise InputError(f"the packed data is over the limit of {MAX_DATASET_BYTES // 2**30} GiB")
+            raise InputError(
+                f"the packed data is over the limit of {MAX_DATASET_BYTES // 2**30} GiB"
+            )
     if count < 2:
         raise InputError(
             f"{title} holds {count or 'no'} usable sample{'s' * (count != 1)}; training needs at least two"
         )
-    space, end = moments.space(remarks.columns) if len(shape) == 1 else Space(shape=shape), file.tell() - room
+    space, end = (
+        moments.space(remarks.columns) if len(shape) == 1 else Space(shape=shape),
+        file.tell() - room,
+    )
     header: dict[str, Any] = {
         "__metadata__": {METADATA_KEY: PackedHeader(space=space).model_dump_json()},
-        "samples": {"dtype": "U8" if space.is_image else "F32", "shape": [count, *shape], "data_offsets": [0, end]},
+        "samples": {
+            "dtype": "U8" if space.is_image else "F32",
+            "shape": [count, *shape],
+            "data_offsets": [0, end],
+        },
     }
     known = [classes for classes in labels if classes is not None]
-    kinds, dense = np.unique(np.concatenate(known) if len(known) == len(labels) else [], return_inverse=True)
+    kinds, dense = np.unique(
+        np.concatenate(known) if len(known) == len(labels) else [], return_inverse=True
+    )
     if len(kinds) > 1:
         # As bytes, since the samples before them may end at any alignment.
-        header["labels"] = {"dtype": "U8", "shape": [count, 4], "data_offsets": [end, end + 4 * count]}
+        header["labels"] = {
+            "dtype": "U8",
+            "shape": [count, 4],
+            "data_offsets": [end, end + 4 * count],
+        }
         file.write(dense.astype("<i4").data)
     size = file.tell()
     file.seek(0)
@@ -130,9 +156,13 @@ def _write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks
 
     with ThreadPoolExecutor(3) as threads:
         synced, whole = threads.submit(os.fsync, file.fileno()), threads.submit(hashed, 0, size)
-        pieces = tuple(threads.map(lambda start: hashed(start, PIECE_BYTES), range(0, size, PIECE_BYTES)))
+        pieces = tuple(
+            threads.map(lambda start: hashed(start, PIECE_BYTES), range(0, size, PIECE_BYTES))
+        )
         synced.result()
-    return Packed(blob=whole.result(), size=size, pieces=pieces, space=space, count=count, start=room)
+    return Packed(
+        blob=whole.result(), size=size, pieces=pieces, space=space, count=count, start=room
+    )
 
 
 def _colour_in_place(file: BinaryIO, start: int) -> None:
@@ -163,7 +193,9 @@ class _Moments:
     def space(self, columns: tuple[str, ...]) -> Space:
         mean, square = self._sums / self._count
         # Single precision hides the last bits of these sums, which differ between CPUs.
-        shift, scale = np.array([self._origin + mean, np.sqrt((square - mean**2).clip(min=0))], np.float32)
+        shift, scale = np.array(
+            [self._origin + mean, np.sqrt((square - mean**2).clip(min=0))], np.float32
+        )
         return Space(shape=shift.shape, shift=shift.tolist(), scale=scale.tolist(), columns=columns)
 
 

@@ -20,8 +20,13 @@ _CAPTION = 14
 def picture(samples: NDArray[Any], space: Space, side: int = 640) -> Image.Image:
     """A picture of stored samples that is about `side` pixels wide, or wider if the images need it."""
     if not space.is_image:
-        return _scatter((samples - np.array(space.shift)) / np.array([scale or 1 for scale in space.scale]), side)
-    sheet = tile([to_image(sample) for sample in samples], math.ceil(math.sqrt(len(samples))), gap=1)
+        return _scatter(
+            (samples - np.array(space.shift)) / np.array([scale or 1 for scale in space.scale]),
+            side,
+        )
+    sheet = tile(
+        [to_image(sample) for sample in samples], math.ceil(math.sqrt(len(samples))), gap=1
+    )
     zoom = max(1, round(side / sheet.width))
     return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
 
@@ -32,7 +37,9 @@ def to_image(sample: NDArray[np.uint8]) -> Image.Image:
 
 def tile(images: list[Image.Image], columns: int, gap: int) -> Image.Image:
     width, height = images[0].width + gap, images[0].height + gap
-    sheet = Image.new("RGB", (columns * width + gap, math.ceil(len(images) / columns) * height + gap), BACKGROUND)
+    sheet = Image.new(
+        "RGB", (columns * width + gap, math.ceil(len(images) / columns) * height + gap), BACKGROUND
+    )
     for index, image in enumerate(images):
         sheet.paste(image, (gap + index % columns * width, gap + index // columns * height))
     return sheet
@@ -48,12 +55,16 @@ def torus(previews: Mapping[int, bytes], grid: Grid, niches: Sequence[int]) -> I
         ImageDraw.Draw(tiles[-1]).text((1, 0), caption, fill=(200, 200, 210))
         if cell in previews:
             with Image.open(io.BytesIO(previews[cell]), formats=["PNG"]) as preview:
-                tiles[-1].paste(preview.resize((side, side), Image.Resampling.BILINEAR), (0, _CAPTION))
+                tiles[-1].paste(
+                    preview.resize((side, side), Image.Resampling.BILINEAR), (0, _CAPTION)
+                )
     return tile(tiles, grid.columns, gap=6)
 
 
 def side_by_side(left: Image.Image, right: Image.Image) -> Image.Image:
-    both = Image.new("RGB", (left.width + _CAPTION + right.width, max(left.height, right.height)), BACKGROUND)
+    both = Image.new(
+        "RGB", (left.width + _CAPTION + right.width, max(left.height, right.height)), BACKGROUND
+    )
     both.paste(left)
     both.paste(right, (left.width + _CAPTION, 0))
     return both
@@ -68,6 +79,8 @@ def to_png(image: Image.Image) -> bytes:
 def _scatter(points: NDArray[np.floating], side: int) -> Image.Image:
     """The density of the first two coordinates, in the data's standard deviations."""
     limits = [(-_PLOT_DEVIATIONS, _PLOT_DEVIATIONS)] * 2
-    counts, _, _ = np.histogram2d(-points[:, min(1, points.shape[1] - 1)], points[:, 0], side // 2, limits)
+    counts, _, _ = np.histogram2d(
+        -points[:, min(1, points.shape[1] - 1)], points[:, 0], side // 2, limits
+    )
     shade = np.where(counts > 0, 90 + 165 * np.log1p(counts) / np.log1p(max(counts.max(), 1)), 0)
     return Image.fromarray(shade.astype(np.uint8)).resize((side, side), Image.Resampling.NEAREST)

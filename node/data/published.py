@@ -13,7 +13,12 @@ import numpy as np
 from lipnode.node.data.source import Block
 from lipnode.node.errors import InputError
 
-TORCHVISION_NAMES = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10", "celeba": "CelebA"}
+TORCHVISION_NAMES = {
+    "mnist": "MNIST",
+    "fashion-mnist": "FashionMNIST",
+    "cifar10": "CIFAR10",
+    "celeba": "CelebA",
+}
 _CIFAR_ROW = 3 * 32 * 32
 
 
@@ -21,11 +26,23 @@ def download(dataset: str, root: Path) -> Path:
     """Have torchvision fetch a dataset, in a process of its own so that this one stays free of torch."""
     if not (marker := root / f"{dataset}.complete").exists():
         code = "import sys, torchvision.datasets as d; getattr(d, sys.argv[1])(sys.argv[2], download=True)"
-        command = [sys.executable, "-P", "-c", code, TORCHVISION_NAMES[dataset], str(root / dataset)]
+        command = [
+            sys.executable,
+            "-P",
+            "-c",
+            code,
+            TORCHVISION_NAMES[dataset],
+            str(root / dataset),
+        ]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
-            reason = next((line for line in reversed(done.stderr.splitlines()) if "Error" in line), "it failed")
-            raise InputError(f"torchvision cannot download {dataset} ({reason}); pass --data with its folder")
+            reason = next(
+                (line for line in reversed(done.stderr.splitlines()) if "Error" in line),
+                "it failed",
+            )
+            raise InputError(
+                f"torchvision cannot download {dataset} ({reason}); pass --data with its folder"
+            )
         marker.touch()
     return root / dataset
 
@@ -42,7 +59,11 @@ class _ArraysOnly(pickle.Unpickler):
     """CIFAR-10's Python version is pickled. This can rebuild its arrays, and can run nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
-        allowed = {"_reconstruct": np.empty(0).__reduce__()[0], "ndarray": np.ndarray, "dtype": np.dtype}
+        allowed = {
+            "_reconstruct": np.empty(0).__reduce__()[0],
+            "ndarray": np.ndarray,
+            "dtype": np.dtype,
+        }
         if module.partition(".")[0] != "numpy" or name not in allowed:
             raise pickle.UnpicklingError(f"it refers to {module}.{name}")
         return allowed[name]
@@ -60,14 +81,25 @@ def read_cifar(paths: list[Path]) -> Block:
                     batch = _ArraysOnly(file, encoding="latin1").load()
             rows.append(batch["data"].reshape(-1, 3, 32, 32))
             labels.append(np.asarray(batch["labels"]))
-        except (pickle.UnpicklingError, EOFError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is not a batch of CIFAR-10 ({error}); download it again") from error
+        except (
+            pickle.UnpicklingError,
+            EOFError,
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            raise InputError(
+                f"{path} is not a batch of CIFAR-10 ({error}); download it again"
+            ) from error
     return np.concatenate(rows), np.concatenate(labels)
 
 
 def celeba_pictures(root: Path) -> Path:
     places = [
-        folder / name for name in ("img_align_celeba", "img_align_celeba.zip") for folder in (root / "celeba", root)
+        folder / name
+        for name in ("img_align_celeba", "img_align_celeba.zip")
+        for folder in (root / "celeba", root)
     ]
     return next((place for place in places if place.exists()), root)
 
@@ -77,7 +109,9 @@ def from_torchvision(name: str, root: Path, split: str, may_download: bool) -> I
 
     known = {each.lower(): each for each in torchvision.datasets.__all__ if each[0].isupper()}
     if name.lower() not in known:
-        raise InputError(f"dataset: torchvision has no {name}; it has {', '.join(sorted(known.values()))}")
+        raise InputError(
+            f"dataset: torchvision has no {name}; it has {', '.join(sorted(known.values()))}"
+        )
     kind = getattr(torchvision.datasets, known[name.lower()])
     accepted = inspect.signature(kind).parameters
     options = {"root": str(root), "download": may_download, "train": split == "train"}

@@ -9,7 +9,9 @@ _BLOCK_ROWS = 2**16
 
 def derive_seed(*parts: int) -> int:
     """An independent seed for each tuple of numbers. Randomness is derived, never carried, so resumes repeat it."""
-    return int(np.random.SeedSequence(parts, spawn_key=(len(parts),)).generate_state(1, np.uint64)[0] >> 1)
+    return int(
+        np.random.SeedSequence(parts, spawn_key=(len(parts),)).generate_state(1, np.uint64)[0] >> 1
+    )
 
 
 class Share:
@@ -28,13 +30,17 @@ class Share:
     def read(self, position: int, count: int) -> Tensor:
         size = max(1, _BLOCK_ROWS // len(self.rows)) * len(self.rows)
         first, offset = divmod(position, size)
-        blocks = [self._block(block, size) for block in range(first, (position + count - 1) // size + 1)]
+        blocks = [
+            self._block(block, size) for block in range(first, (position + count - 1) // size + 1)
+        ]
         return torch.cat(blocks)[offset : offset + count]
 
     def _block(self, block: int, size: int) -> Tensor:
         """Several epochs, shuffled in one call and kept while they are being read."""
         if self._kept[0] != block:
             source = torch.Generator(self.rows.device).manual_seed(derive_seed(self._seed, block))
-            keys = torch.rand(size // len(self.rows), len(self.rows), generator=source, device=self.rows.device)
+            keys = torch.rand(
+                size // len(self.rows), len(self.rows), generator=source, device=self.rows.device
+            )
             self._kept = (block, self.rows[keys.argsort(stable=True)].flatten())
         return self._kept[1]

@@ -23,7 +23,9 @@ def shapes(seed: int, each: int = 2500, side: int = 24) -> Drawn:
         x, y, radius = pixels - (4 * left - 2), pixels[:, None] - (4 * top - 2), 6 + 3 * spread
         # Clipping the signed distance to the outline gives smooth edges.
         images.append(np.clip(0.5 - _distance(name, np.abs(x), y, radius), 0, 1) * 255)
-    return np.concatenate(images).round().astype(np.uint8)[..., None], np.arange(4, dtype=np.uint8).repeat(each)
+    return np.concatenate(images).round().astype(np.uint8)[..., None], np.arange(
+        4, dtype=np.uint8
+    ).repeat(each)
 
 
 def _distance(
@@ -36,12 +38,16 @@ def _distance(
     elif name == "triangle":
         distance = np.maximum(0.866 * x - 0.5 * (y + radius), y - 0.8 * radius)
     else:
-        distance = np.maximum(np.minimum(x, np.abs(y)) - 0.3 * radius, np.maximum(x, np.abs(y)) - radius)
+        distance = np.maximum(
+            np.minimum(x, np.abs(y)) - 0.3 * radius, np.maximum(x, np.abs(y)) - radius
+        )
     return np.asarray(distance)
 
 
 def gaussians(modes: NDArray[np.float64], sigma: float, seed: int, count: int = 100_000) -> Drawn:
-    points = modes[np.arange(count) % len(modes)] + np.random.default_rng(seed).normal(0, sigma, (count, 2))
+    points = modes[np.arange(count) % len(modes)] + np.random.default_rng(seed).normal(
+        0, sigma, (count, 2)
+    )
     return points.astype(np.float32), None
 
 

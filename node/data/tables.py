@@ -26,8 +26,12 @@ def blocks(path: Path, remarks: Remarks) -> Iterator[Block]:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
             head = list(itertools.islice(file, _LOOK_AHEAD_LINES))
-            delimiter = max(",;\t|", key=lambda mark: (_width(head, mark) > 1, mark != ",", _width(head, mark)))
-            reader = csv.reader(itertools.chain(head, file), delimiter=delimiter, skipinitialspace=True)
+            delimiter = max(
+                ",;\t|", key=lambda mark: (_width(head, mark) > 1, mark != ",", _width(head, mark))
+            )
+            reader = csv.reader(
+                itertools.chain(head, file), delimiter=delimiter, skipinitialspace=True
+            )
             rows = ((reader.line_num, row) for row in reader if "".join(row).strip())
             yield from _numbers(path, rows, _width(head, delimiter), delimiter, remarks)
     except UnicodeDecodeError as error:
@@ -46,7 +50,9 @@ def _is_number(text: str) -> bool:
     return bool(re.fullmatch(r"[-+−]?[\d.,]*\d[.,]?([eE][-+]?\d+)?", text.strip()))
 
 
-def _numbers(path: Path, rows: Iterator[Row], width: int, delimiter: str, remarks: Remarks) -> Iterator[Block]:
+def _numbers(
+    path: Path, rows: Iterator[Row], width: int, delimiter: str, remarks: Remarks
+) -> Iterator[Block]:
     header, body = _split_off_header(list(itertools.islice(rows, _LOOK_AHEAD_LINES)), width)
     kept = []
     for column in range(width):
@@ -55,7 +61,9 @@ def _numbers(path: Path, rows: Iterator[Row], width: int, delimiter: str, remark
             kept.append(column)
         elif has_digits or (header and header[column]):
             why = "it has no name, like a row index" if has_digits else "it holds no numbers"
-            remarks.warnings.append(f"{path}: leaving out the column {header[column] or column + 1}: {why}")
+            remarks.warnings.append(
+                f"{path}: leaving out the column {header[column] or column + 1}: {why}"
+            )
     remarks.columns = tuple(header[column] for column in kept) if header else ()
     decimal_comma = _has_decimal_comma(path, body, delimiter)
     stream = itertools.chain(body, rows)
@@ -63,8 +71,15 @@ def _numbers(path: Path, rows: Iterator[Row], width: int, delimiter: str, remark
         values = []
         for line, row in part:
             if len(row) <= kept[-1] or "".join(row[width:]).strip():
-                raise InputError(f"{path}, line {line} has {len(row)} fields, and most lines have {width}")
-            values.append([_parse(path, line, header[c] if header else c + 1, row[c], decimal_comma) for c in kept])
+                raise InputError(
+                    f"{path}, line {line} has {len(row)} fields, and most lines have {width}"
+                )
+            values.append(
+                [
+                    _parse(path, line, header[c] if header else c + 1, row[c], decimal_comma)
+                    for c in kept
+                ]
+            )
         yield vectors(np.array(values), str(path), part[0][0] - 1), None
 
 
@@ -92,12 +107,19 @@ def _default_headers(width: int) -> list[list[str]]:
 
 def _has_decimal_comma(path: Path, body: list[Row], delimiter: str) -> bool:
     cells = [(line, text.strip()) for line, row in body for text in row]
-    commas, points = ([cell for cell in cells if form.fullmatch(cell[1])] for form in (_DECIMAL_COMMA, _DECIMAL_POINT))
+    commas, points = (
+        [cell for cell in cells if form.fullmatch(cell[1])]
+        for form in (_DECIMAL_COMMA, _DECIMAL_POINT)
+    )
     if commas and not points and any(not _THOUSANDS.fullmatch(text) for _, text in commas):
         return True
-    if commas or (delimiter == ";" and points and all(_THOUSANDS.fullmatch(text) for _, text in points)):
+    if commas or (
+        delimiter == ";" and points and all(_THOUSANDS.fullmatch(text) for _, text in points)
+    ):
         line, text = (commas or points)[0]
-        raise InputError(f"{path}, line {line}: {text} is ambiguous; write decimal points and no thousands separators")
+        raise InputError(
+            f"{path}, line {line}: {text} is ambiguous; write decimal points and no thousands separators"
+        )
     return False
 
 
@@ -111,4 +133,6 @@ def _parse(path: Path, line: int, column: str | int, text: str, decimal_comma: b
     except ValueError:
         pass
     what = f"{text.strip()!r:.40} is not a plain number" if text.strip() else "the value is missing"
-    raise InputError(f"{path}, line {line}, column {column}: {what}; fix it, or remove that row or column")
+    raise InputError(
+        f"{path}, line {line}, column {column}: {what}; fix it, or remove that row or column"
+    )

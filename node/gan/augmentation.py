@@ -13,16 +13,23 @@ def distort(images: Tensor) -> Tensor:
     """Each of cells×batch×C×H×W images gets its own draw."""
     x = images.movedim(2, -1).flatten(0, 1)
     count, height, width, channels = x.shape
-    brightness, saturation, contrast, down, right, top, left = torch.rand(7, count, 1, 1, device=x.device)
+    brightness, saturation, contrast, down, right, top, left = torch.rand(
+        7, count, 1, 1, device=x.device
+    )
 
     # Saturation scales about each pixel's grey, and contrast about the image's. Together they are one linear map.
     grey = sum(x.unbind(-1), torch.zeros((), dtype=x.dtype, device=x.device)) / channels
     gain, colour = contrast + 0.5, 2 * saturation * (contrast + 0.5)
-    offset = (gain - colour) * grey + ((1 - gain) * grey.mean((1, 2), keepdim=True) + brightness - 0.5)
+    offset = (gain - colour) * grey + (
+        (1 - gain) * grey.mean((1, 2), keepdim=True) + brightness - 0.5
+    )
     x = torch.addcmul(offset.to(x.dtype)[..., None], x, colour.to(x.dtype)[..., None])
 
     x, inside = _moved(x, down, right, 8)
-    rows, columns = torch.arange(height, device=x.device)[:, None], torch.arange(width, device=x.device)
+    rows, columns = (
+        torch.arange(height, device=x.device)[:, None],
+        torch.arange(width, device=x.device),
+    )
     cut = ((rows - top * height).abs() < height / 4) & ((columns - left * width).abs() < width / 4)
     return _blanked(x, inside & ~cut, len(images))
 
@@ -38,12 +45,22 @@ def _moved(x: Tensor, down: Tensor, right: Tensor, parts: int) -> tuple[Tensor, 
     """N×H×W×C images moved by up to a side over `parts`, for draws in [0, 1), and the pixels that did not wrap."""
     count, height, width, channels = x.shape
     most_down, most_right = height // parts, width // parts
-    down, right = (((2 * most + 1) * draw).long() - most for most, draw in ((most_down, down), (most_right, right)))
+    down, right = (
+        ((2 * most + 1) * draw).long() - most
+        for most, draw in ((most_down, down), (most_right, right))
+    )
     # A shift of an image is a shift of the flattened image.
     reach, size = (most_down * width + most_right) * channels, height * width * channels
     start = reach + (down * width + right).view(count, 1) * channels
-    x = pad(x.flatten(1), (reach, reach)).gather(1, start + torch.arange(size, device=x.device)).view(x.shape)
-    rows, columns = torch.arange(height, device=x.device)[:, None] + down, torch.arange(width, device=x.device) + right
+    x = (
+        pad(x.flatten(1), (reach, reach))
+        .gather(1, start + torch.arange(size, device=x.device))
+        .view(x.shape)
+    )
+    rows, columns = (
+        torch.arange(height, device=x.device)[:, None] + down,
+        torch.arange(width, device=x.device) + right,
+    )
     return x, (rows >= 0) & (rows < height) & ((columns >= 0) & (columns < width))
 
 

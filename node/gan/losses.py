@@ -46,7 +46,9 @@ def _unit_slope(judge: Judge, samples: Tensor) -> Tensor:
 
 
 def _between(start: Tensor, end: Tensor) -> Tensor:
-    return torch.lerp(start, end, start.new_empty(start.shape[:2] + (1,) * (start.ndim - 2)).uniform_())
+    return torch.lerp(
+        start, end, start.new_empty(start.shape[:2] + (1,) * (start.ndim - 2)).uniform_()
+    )
 
 
 def _interpolated_penalty(judge: Judge, real: Tensor, fake: Tensor) -> Tensor:
@@ -67,7 +69,9 @@ def _zero_centred_penalty(judge: Judge, real: Tensor, fake: Tensor) -> Tensor:
 
 def rebalanced(balance: Tensor, real: Tensor, fake: Tensor) -> Tensor:
     """BEGAN's k (Berthelot et al. 2017), which steers the fakes' error to a fixed part of the real samples'."""
-    return (balance + BEGAN_GAIN * (fake - BEGAN_DIVERSITY * real).mean(1, keepdim=True)).clamp(0, 1)
+    return (balance + BEGAN_GAIN * (fake - BEGAN_DIVERSITY * real).mean(1, keepdim=True)).clamp(
+        0, 1
+    )
 
 
 def cross_entropy(real: Tensor, fake: Tensor) -> Tensor:
@@ -101,7 +105,9 @@ LOSSES: dict[str, Loss] = {
     "dragan": Loss(cross_entropy, _non_saturating, _perturbed_penalty),
     "began": Loss(_wasserstein, _raise_score, balanced=True),
     "relativistic": Loss(
-        lambda real, fake: softplus(fake - real), lambda real, fake: softplus(real - fake), _zero_centred_penalty
+        lambda real, fake: softplus(fake - real),
+        lambda real, fake: softplus(real - fake),
+        _zero_centred_penalty,
     ),
 }
 

@@ -66,13 +66,22 @@ def build_generator(network: Network, space: Space) -> nn.Module:
             *([nn.Tanh(), nn.Unflatten(1, space.network_shape)] if space.is_image else []),
         )
     widths, seed = _pyramid(network, space)
-    layers = [nn.Linear(network.latent, math.prod(seed), bias), *normed(nn.BatchNorm1d(math.prod(seed))), ToMaps(seed)]
+    layers = [
+        nn.Linear(network.latent, math.prod(seed), bias),
+        *normed(nn.BatchNorm1d(math.prod(seed))),
+        ToMaps(seed),
+    ]
     for wide, narrow in pairwise(reversed(widths)):
-        layers += [nn.ConvTranspose2d(wide, narrow, 4, 2, 1, bias=bias), *normed(nn.BatchNorm2d(narrow))]
+        layers += [
+            nn.ConvTranspose2d(wide, narrow, 4, 2, 1, bias=bias),
+            *normed(nn.BatchNorm2d(narrow)),
+        ]
         layers += [Residual(narrow)] if network.kind == "residual" else []
     # The last doubling is a convolution to four phases of each channel. It can learn all that a transposed one can,
     # and is several times faster when there are only one or three channels.
-    return nn.Sequential(*layers, nn.Conv2d(width, 4 * space.shape[-1], 3, 1, 1), nn.PixelShuffle(2), nn.Tanh())
+    return nn.Sequential(
+        *layers, nn.Conv2d(width, 4 * space.shape[-1], 3, 1, 1), nn.PixelShuffle(2), nn.Tanh()
+    )
 
 
 def start_at(mean: Tensor, perceptron: Mapping[str, Tensor], space: Space) -> None:
@@ -88,7 +97,9 @@ def start_at(mean: Tensor, perceptron: Mapping[str, Tensor], space: Space) -> No
 def build_discriminator(network: Network, space: Space, autoencoder: bool = False) -> nn.Module:
     if architecture := plugged_in(network):
         if autoencoder:
-            raise InputError("the loss began needs a built-in network, which it turns into an autoencoder")
+            raise InputError(
+                "the loss began needs a built-in network, which it turns into an autoencoder"
+            )
         return _BatchByBatch(architecture.discriminator(network, space.network_shape))
     if network.kind == "perceptron":
         features = network.units
@@ -146,13 +157,17 @@ class _BatchByBatch(nn.Module):
         self.network = network
 
     def forward(self, samples: Tensor, batches: int = 1) -> Tensor:
-        return torch.cat([self.network(batch.contiguous()).flatten() for batch in samples.chunk(batches)])
+        return torch.cat(
+            [self.network(batch.contiguous()).flatten() for batch in samples.chunk(batches)]
+        )
 
 
 def _pyramid(network: Network, space: Space) -> tuple[list[int], tuple[int, int, int]]:
     """The channels at each halving of an image, and H×W×C of the smallest maps."""
     if not space.is_image or space.shape[0] % 4 or space.shape[1] % 4:
-        raise InputError(f"network.kind {network.kind} needs images whose sides divide by 4; use perceptron")
+        raise InputError(
+            f"network.kind {network.kind} needs images whose sides divide by 4; use perceptron"
+        )
     height, width, widths = space.shape[0] // 2, space.shape[1] // 2, [network.units]
     while height % 2 == width % 2 == 0 and (len(widths) == 1 or min(height, width) >= 8):
         height, width = height // 2, width // 2

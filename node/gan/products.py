@@ -32,7 +32,9 @@ class _Product(torch.autograd.Function):
 
 
 def _kernel(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+        inputs, weight, bias, "none", [], ""
+    )
     return outputs
 
 
@@ -51,7 +53,9 @@ class _Linear(nn.Linear):
 
 def use_fastest(network: nn.Module, like: Tensor) -> None:
     """For weights of `like`'s type and device. A timing could choose otherwise next time, and lockstep must repeat."""
-    has_avx512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    has_avx512 = (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
     if not (has_avx512 and like.is_cpu and like.dtype == torch.float32):
         return
     for module in network.modules():

@@ -77,7 +77,9 @@ class Recipe:
             if isinstance(output, Tensor) and not list(module.children()):
                 sizes.append(output.numel())
 
-        generator, discriminator = (copy.deepcopy(side.template) for side in (self.generator, self.discriminator))
+        generator, discriminator = (
+            copy.deepcopy(side.template) for side in (self.generator, self.discriminator)
+        )
         for module in (*generator.modules(), *discriminator.modules()):
             module.register_forward_hook(note)
         samples = generator(torch.zeros(2, self.latent))
@@ -105,5 +107,7 @@ def choose_dtype(precision: str, space: Space, device: torch.device) -> torch.dt
 def choose_device(wanted: str | None) -> torch.device:
     device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"--device {wanted}: torch finds no such GPU; check the driver, or use --device cpu")
+        raise InputError(
+            f"--device {wanted}: torch finds no such GPU; check the driver, or use --device cpu"
+        )
     return device

@@ -43,7 +43,9 @@ class Layout:
         return views
 
     def row(self, state: Mapping[str, Tensor], device: torch.device) -> Tensor:
-        if {name: tensor.shape for name, tensor in state.items()} != {n: s for n, (_, s) in self._places.items()}:
+        if {name: tensor.shape for name, tensor in state.items()} != {
+            n: s for n, (_, s) in self._places.items()
+        }:
             raise DamagedError("the tensors' names or shapes are not those of the run's network")
         if any(tensor.dtype != torch.float32 for tensor in state.values()):
             raise DamagedError("the tensors are not float32")
@@ -81,6 +83,12 @@ class Stack:
 
     def __call__(self, inputs: Tensor, *options: int) -> Any:
         if not self._single:
-            return vmap(lambda named, x: functional_call(self._module, named, (x, *options)))(self._named, inputs)
+            return vmap(lambda named, x: functional_call(self._module, named, (x, *options)))(
+                self._named, inputs
+            )
         outputs = self._module(inputs.squeeze(0), *options)
-        return outputs.unsqueeze(0) if isinstance(outputs, Tensor) else tuple(part.unsqueeze(0) for part in outputs)
+        return (
+            outputs.unsqueeze(0)
+            if isinstance(outputs, Tensor)
+            else tuple(part.unsqueeze(0) for part in outputs)
+        )

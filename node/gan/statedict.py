@@ -20,7 +20,18 @@ BIN_BYTES = 2**20
 
 _DTYPES = {
     name: getattr(torch, name)
-    for name in ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+    for name in (
+        "float64",
+        "float32",
+        "float16",
+        "bfloat16",
+        "int64",
+        "int32",
+        "int16",
+        "int8",
+        "uint8",
+        "bool",
+    )
 }
 _Shape = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(max_length=8)]
 Meta = TypeVar("Meta", bound=BaseModel)
@@ -34,7 +45,8 @@ class _Header(Section):
 
 def encode(meta: BaseModel, tensors: Mapping[str, Tensor]) -> Iterator[bytes]:
     listing = [
-        (name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)) for name, tensor in tensors.items()
+        (name, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+        for name, tensor in tensors.items()
     ]
     yield msgpack.packb({"version": 1, "meta": meta.model_dump(mode="json"), "tensors": listing})
     for tensor in tensors.values():
@@ -49,18 +61,32 @@ def decode(path: Path, meta_type: type[Meta]) -> tuple[Meta, dict[str, Tensor]]:
     size = path.stat().st_size
     with path.open("rb") as file:
         reader = msgpack.Unpacker(
-            file, read_size=BIN_BYTES, max_buffer_size=4 * BIN_BYTES, max_array_len=2**16, max_map_len=2**10
+            file,
+            read_size=BIN_BYTES,
+            max_buffer_size=4 * BIN_BYTES,
+            max_array_len=2**16,
+            max_map_len=2**10,
         )
         try:
             header = _Header.model_validate(reader.unpack())
-            if sum(math.prod(shape) * _DTYPES[dtype].itemsize for _, dtype, shape in header.tensors) > size:
+            if (
+                sum(
+                    math.prod(shape) * _DTYPES[dtype].itemsize for _, dtype, shape in header.tensors
+                )
+                > size
+            ):
                 raise ValueError("it declares more bytes than it has")
-            tensors = {name: _read_tensor(reader, _DTYPES[dtype], shape) for name, dtype, shape in header.tensors}
+            tensors = {
+                name: _read_tensor(reader, _DTYPES[dtype], shape)
+                for name, dtype, shape in header.tensors
+            }
             if reader.tell() != size or len(tensors) != len(header.tensors):
                 raise ValueError("it has more than it declares")
             return meta_type.model_validate(header.meta), tensors
         except (ValueError, TypeError, KeyError, RuntimeError, msgpack.UnpackException) as error:
-            raise DamagedError(f"not a readable state_dict stream ({str(error)[:200]!r})") from error
+            raise DamagedError(
+                f"not a readable state_dict stream ({str(error)[:200]!r})"
+            ) from error
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -68,7 +94,11 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name[len(prefix) + 1 :]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}.")}
+    return {
+        name[len(prefix) + 1 :]: tensor
+        for name, tensor in tensors.items()
+        if name.startswith(f"{prefix}.")
+    }
 
 
 def assign(network: nn.Module, state: Mapping[str, Tensor]) -> None:
@@ -84,7 +114,11 @@ def _outline(state: Mapping[str, Tensor]) -> dict[str, object]:
 
 def is_finite(tensor: Tensor) -> bool:
     """The extremes carry any NaN or infinity, and finding them allocates nothing."""
-    return not tensor.is_floating_point() or not tensor.numel() or all(map(math.isfinite, torch.aminmax(tensor)))
+    return (
+        not tensor.is_floating_point()
+        or not tensor.numel()
+        or all(map(math.isfinite, torch.aminmax(tensor)))
+    )
 
 
 def _bytes_of(dense: Tensor) -> memoryview:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from lipnode.node.gan.learner import Learner
+from lipnode.node.gan.adam import StackedAdam
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP, Loss, rebalanced
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.stack import Stack
@@ -18,8 +18,8 @@ class Step:
     def __init__(self, recipe: Recipe, cells: int) -> None:
         training, device = recipe.training, recipe.device
         self._training = training
-        self.generator = Learner(recipe.generator, cells, training.betas, device, recipe.dtype)
-        self.discriminator = Learner(
+        self.generator = StackedAdam(recipe.generator, cells, training.betas, device, recipe.dtype)
+        self.discriminator = StackedAdam(
             recipe.discriminator, cells, training.betas, device, recipe.dtype, recipe.weight_decay
         )
         self.average = torch.zeros_like(self.generator.weights)
@@ -29,8 +29,12 @@ class Step:
         self.active = list(range(len(training.loss)))
         self.loss_sums = torch.zeros(2, cells, device=device)
         self._losses = recipe.losses
-        self._needs_real = any(name == "relativistic" or name not in LOSSES for name in training.loss)
-        self.origins = torch.zeros(cells, 1, *recipe.space.network_shape, device=device, dtype=recipe.dtype)
+        self._needs_real = any(
+            name == "relativistic" or name not in LOSSES for name in training.loss
+        )
+        self.origins = torch.zeros(
+            cells, 1, *recipe.space.network_shape, device=device, dtype=recipe.dtype
+        )
         self._centred, self._augmentation = recipe.centred, recipe.augmentation
         self.rival_generator = self.generator.network
         self.rival_discriminator = Stack(recipe.discriminator, self.discriminator.network.rows)
@@ -65,7 +69,9 @@ class Step:
         real_scores, fake_scores = scores.float().chunk(2, 1)
 
         def objective(loss: Loss) -> Tensor:
-            value = loss.discriminator(real_scores, fake_scores * self.balance if loss.balanced else fake_scores)
+            value = loss.discriminator(
+                real_scores, fake_scores * self.balance if loss.balanced else fake_scores
+            )
             if loss.penalty is None:
                 return value.mean(1)
             return value.mean(1) + self._training.penalty * loss.penalty(network, real, fake)
@@ -79,7 +85,9 @@ class Step:
                 self.discriminator.weights.clamp_(-limit, limit)
                 self.discriminator.refresh()
             if self._losses[index].balanced:
-                self.balance.copy_(rebalanced(self.balance, real_scores.detach(), fake_scores.detach()))
+                self.balance.copy_(
+                    rebalanced(self.balance, real_scores.detach(), fake_scores.detach())
+                )
         return real_scores.detach()
 
     def _train_generator(self, real: Tensor, fake: Tensor, judged_real: Tensor | None) -> None:

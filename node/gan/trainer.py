@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from lipnode.node.data.dataset import Dataset
-from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.step import Step
 
@@ -23,13 +23,13 @@ _CHUNKS_AHEAD = 6
 
 
 class Pair(NamedTuple):
-    generator: Trainee
-    discriminator: Trainee
+    generator: NetworkState
+    discriminator: NetworkState
     average: Tensor
     balance: float = 0.0
 
 
-class Lesson(NamedTuple):
+class TrainingInput(NamedTuple):
     """One cell's training for one generation."""
 
     pair: Pair
@@ -54,8 +54,12 @@ class Trainer:
         self._recipe, self._dataset, self._cells = recipe, dataset, cells
         self._step = Step(recipe, cells)
         every, batch = recipe.training.discriminator_every, recipe.batch_size
-        longest = max(every, min(_MAX_CHUNK_STEPS, _MAX_CHUNK_VALUES // (cells * batch * recipe.space.size)))
-        self._chunk = max(steps for steps in range(every, longest + 1, every) if recipe.steps % steps == 0)
+        longest = max(
+            every, min(_MAX_CHUNK_STEPS, _MAX_CHUNK_VALUES // (cells * batch * recipe.space.size))
+        )
+        self._chunk = max(
+            steps for steps in range(every, longest + 1, every) if recipe.steps % steps == 0
+        )
 
         def zeros(*shape: int) -> Tensor:
             return torch.zeros(*shape, device=recipe.device, dtype=recipe.dtype)
@@ -63,11 +67,15 @@ class Trainer:
         self._real = zeros(self._chunk, cells, batch, *recipe.space.shape).movedim(-1, 3)
         self._latents = zeros(cells, self._chunk, batch, recipe.latent)
         self._picks = zeros(self._chunk, 2, cells).long()
-        self._rivals = [zeros(0, layout.size) for layout in (recipe.generator, recipe.discriminator)]
+        self._rivals = [
+            zeros(0, layout.size) for layout in (recipe.generator, recipe.discriminator)
+        ]
         self._captures = capture and recipe.accelerated and recipe.device.type == "cuda"
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def train(self, lessons: Sequence[Lesson], interrupted: Callable[[], bool] = lambda: False) -> list[Trained]:
+    def train(
+        self, lessons: Sequence[TrainingInput], interrupted: Callable[[], bool] = lambda: False
+    ) -> list[Trained]:
         """Take the recipe's steps, or stop after the chunk in which `interrupted` turns true."""
         recipe, step = self._recipe, self._step
         picks = self._load_rivals(lessons)
@@ -97,19 +105,28 @@ class Trainer:
         turns = torch.tensor([[done], [done // recipe.training.discriminator_every]])
         losses, seconds = (step.loss_sums.cpu() / turns).tolist(), time.monotonic() - started
         generators = step.generator.unload([lesson.pair.generator for lesson in lessons])
-        discriminators = step.discriminator.unload([lesson.pair.discriminator for lesson in lessons])
+        discriminators = step.discriminator.unload(
+            [lesson.pair.discriminator for lesson in lessons]
+        )
         averaged = recipe.training.average_decay > 0
-        averages = [row.clone() for row in step.average] if averaged else [g.weights for g in generators]
+        averages = (
+            [row.clone() for row in step.average] if averaged else [g.weights for g in generators]
+        )
         pairs = map(Pair, generators, discriminators, averages, step.balance[:, 0].tolist())
-        return [Trained(pair, done, g, d, seconds) for pair, g, d in zip(pairs, *losses, strict=True)]
+        return [
+            Trained(pair, done, g, d, seconds) for pair, g, d in zip(pairs, *losses, strict=True)
+        ]
 
-    def _load(self, lessons: Sequence[Lesson]) -> None:
+    def _load(self, lessons: Sequence[TrainingInput]) -> None:
         step = self._step
         step.generator.load([lesson.pair.generator for lesson in lessons])
         step.discriminator.load([lesson.pair.discriminator for lesson in lessons])
         torch.stack([lesson.pair.average for lesson in lessons], out=step.average)
         step.balance.copy_(torch.tensor([[lesson.pair.balance] for lesson in lessons]))
-        step.uses.copy_(torch.arange(len(step.uses))[:, None] == torch.tensor([lesson.loss for lesson in lessons]))
+        step.uses.copy_(
+            torch.arange(len(step.uses))[:, None]
+            == torch.tensor([lesson.loss for lesson in lessons])
+        )
         for origin, lesson in zip(step.origins, lessons, strict=True):
             origin[:] = 0 if lesson.origin is None else lesson.origin
         step.loss_sums.zero_()
@@ -118,7 +135,7 @@ class Trainer:
         # Gradient penalties draw from the device's default source.
         torch.manual_seed(lessons[0].seed + 1)
 
-    def _load_rivals(self, lessons: Sequence[Lesson]) -> Tensor | None:
+    def _load_rivals(self, lessons: Sequence[TrainingInput]) -> Tensor | None:
         """Pool all the cells' rivals, and draw which of its own each cell meets at each step."""
         if self._recipe.training.opponent != "random":
             return None
@@ -127,7 +144,9 @@ class Trainer:
         for cell, lesson in enumerate(lessons):
             source = torch.Generator().manual_seed(lesson.seed + 2)
             for side, rivals in enumerate((lesson.rival_generators, lesson.rival_discriminators)):
-                picks[:, side, cell] = len(pools[side]) + torch.randint(len(rivals), (len(picks),), generator=source)
+                picks[:, side, cell] = len(pools[side]) + torch.randint(
+                    len(rivals), (len(picks),), generator=source
+                )
                 pools[side].extend(rivals)
         for side, pool in enumerate(pools):
             if len(pool) > len(self._rivals[side]):
@@ -142,8 +161,12 @@ class Trainer:
             turn = index % training.discriminator_every == 0
             if training.opponent == "random":
                 if turn:
-                    torch.index_select(self._rivals[0], 0, self._picks[index, 0], out=step.rival_generator.rows)
-                torch.index_select(self._rivals[1], 0, self._picks[index, 1], out=step.rival_discriminator.rows)
+                    torch.index_select(
+                        self._rivals[0], 0, self._picks[index, 0], out=step.rival_generator.rows
+                    )
+                torch.index_select(
+                    self._rivals[1], 0, self._picks[index, 1], out=step.rival_discriminator.rows
+                )
             step(self._real[index], self._latents[:, index], turn)
 
     def _capture(self) -> torch.cuda.CUDAGraph:

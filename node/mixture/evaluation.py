@@ -40,7 +40,9 @@ class Evaluator:
     @functools.cached_property
     def _real_features(self) -> Tensor:
         dataset = self._judge.dataset
-        return self._judge.scorer.features(dataset, dataset.some_rows(PAIRED_SAMPLES)).to(self._judge.device)
+        return self._judge.scorer.features(dataset, dataset.some_rows(PAIRED_SAMPLES)).to(
+            self._judge.device
+        )
 
     def figures(self, mixture: Mixture, samples: int, seed: int) -> Figures:
         judge, features, kept = self._judge, [], 0
@@ -49,17 +51,24 @@ class Evaluator:
 
         def scored() -> Iterator[tuple[Tensor, Tensor]]:
             nonlocal kept
-            for batch, logits in map(judge.scorer, judge.batches(mixture.to(judge.device).blocks(samples, seed))):
+            for batch, logits in map(
+                judge.scorer, judge.batches(mixture.to(judge.device).blocks(samples, seed))
+            ):
                 features.append(batch[: max(0, PAIRED_SAMPLES - kept)].clone())
                 p = logits.double().softmax(1).cpu()
                 split = torch.arange(kept, kept + len(p)) * _SPLITS // samples
-                sums.index_add_(0, split, torch.cat([p, torch.special.entr(p).sum(1, keepdim=True)], 1))
+                sums.index_add_(
+                    0, split, torch.cat([p, torch.special.entr(p).sum(1, keepdim=True)], 1)
+                )
                 kept += len(p)
                 yield batch, logits
 
         profile = Profile.of(scored())
         means = [(row / row[:-1].sum()).numpy() for row in sums if row[:-1].sum() > 0]
-        scores = [inception_score(profile._replace(probabilities=row[:-1], entropy=row[-1])) for row in means]
+        scores = [
+            inception_score(profile._replace(probabilities=row[:-1], entropy=row[-1]))
+            for row in means
+        ]
         real, fake = self._real_features, torch.cat(features)
         return Figures(
             self._reference.fid(profile.unbiased()),
@@ -70,14 +79,18 @@ class Evaluator:
             profile.histogram.tolist(),
         )
 
-    def nearest_picture(self, mixture: Mixture, seed: int, count: int = 12, closest: int = 5) -> Image.Image:
+    def nearest_picture(
+        self, mixture: Mixture, seed: int, count: int = 12, closest: int = 5
+    ) -> Image.Image:
         """A row for each sample: itself, and then the images that are nearest to it in pixels."""
         dataset = self._judge.dataset
         if not dataset.space.is_image:
             raise InputError("--nearest is for images")
         samples = mixture.sample(count, seed).cpu()
         parts = dataset.samples.split(dataset.space.batch_on("cpu"))
-        distances = torch.cat([torch.cdist(samples.flatten(1).float(), part.flatten(1).float()) for part in parts], 1)
+        distances = torch.cat(
+            [torch.cdist(samples.flatten(1).float(), part.flatten(1).float()) for part in parts], 1
+        )
         rows = distances.topk(min(closest, len(dataset)), largest=False).indices
         tiles = [
             pictures.to_image(each.numpy()).resize((96, 96), Image.Resampling.NEAREST)

@@ -16,7 +16,10 @@ def export(mixture: Mixture, out: Path) -> None:
     if out.is_file() or (out.exists() and any(out.iterdir())):
         raise InputError(f"--out {out} must be a new or empty folder")
     members, space = mixture.manifest.members, mixture.manifest.space
-    examples = {member.network: generator for member, generator in zip(members, mixture.generators, strict=True)}
+    examples = {
+        member.network: generator
+        for member, generator in zip(members, mixture.generators, strict=True)
+    }
     names = {network: f"network-{number}.pt2" for number, network in enumerate(examples)}
     draft = atomic.aside(out.absolute())
     draft.mkdir(parents=True)
@@ -24,7 +27,8 @@ def export(mixture: Mixture, out: Path) -> None:
         for network, generator in examples.items():
             plain = copy.deepcopy(generator).to(memory_format=torch.contiguous_format)
             torch.export.save(
-                torch.export.export(plain, (torch.zeros(standalone.BATCH, network.latent),)), draft / names[network]
+                torch.export.export(plain, (torch.zeros(standalone.BATCH, network.latent),)),
+                draft / names[network],
             )
         described = {
             "version": 1,

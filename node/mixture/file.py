@@ -31,7 +31,9 @@ def load(path: Path) -> Mixture:
     """Read a mixture file, or the one in a run folder. Nothing in the file is run, or trusted."""
     path = path / FILE_NAME if path.is_dir() else path
     if not path.is_file():
-        raise InputError(f"{path} does not exist; a run writes it when it ends, and `lipnode result` fetches it")
+        raise InputError(
+            f"{path} does not exist; a run writes it when it ends, and `lipnode result` fetches it"
+        )
     states: defaultdict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     try:
         with safe_open(path, "pt") as file:
@@ -42,7 +44,10 @@ def load(path: Path) -> Mixture:
                 states[index][name] = file.get_tensor(key).clone()
         if set(states) != set(map(str, range(len(manifest.members)))):
             raise DamagedError("its tensors are not those of its members")
-        generators = [restore(each.network, manifest.space, states[str(n)]) for n, each in enumerate(manifest.members)]
+        generators = [
+            restore(each.network, manifest.space, states[str(n)])
+            for n, each in enumerate(manifest.members)
+        ]
     except (SafetensorError, DamagedError, RuntimeError) as error:
         raise DamagedError(f"{path} is not a whole lipnode mixture: {error}") from error
     return Mixture(manifest, generators)

@@ -77,7 +77,9 @@ class Mixture(nn.Module):
         return [
             (
                 Mixture(
-                    Manifest.model_validate({"members": [each.model_copy(update={"weight": 1.0})], **about}),
+                    Manifest.model_validate(
+                        {"members": [each.model_copy(update={"weight": 1.0})], **about}
+                    ),
                     [generator],
                 ),
                 each.weight,
@@ -87,7 +89,9 @@ class Mixture(nn.Module):
 
     def sample(self, n: int, seed: int | None = None, exact: bool = True) -> Tensor:
         """uint8 N×H×W×C for images, or float32 N×D in the data's units. See `blocks`."""
-        return torch.cat(list(self.blocks(n, int(torch.randint(2**62, ())) if seed is None else seed, exact)))
+        return torch.cat(
+            list(self.blocks(n, int(torch.randint(2**62, ())) if seed is None else seed, exact))
+        )
 
     forward = sample
 
@@ -102,7 +106,9 @@ class Mixture(nn.Module):
         for block, start in enumerate(range(0, max(n, 1), size)):
             counts = _apportion(left / max(1, left.sum()), min(size, n - start))
             left -= counts
-            samples = torch.empty(counts.sum(), *space.shape, device=device, dtype=scaling.stored_dtype)
+            samples = torch.empty(
+                counts.sum(), *space.shape, device=device, dtype=scaling.stored_dtype
+            )
             filled = 0
             for index in np.flatnonzero(counts).tolist():
                 for batch in self.draw(index, int(counts[index]), derive_seed(seed, block, index)):
@@ -115,7 +121,9 @@ class Mixture(nn.Module):
     def draw(self, index: int, n: int, seed: int) -> Iterator[Tensor]:
         """One generator's samples in batches, as networks see them. The latents are the same on every device."""
         source, device = torch.Generator().manual_seed(seed), self.device
-        latents = torch.randn(n, self.manifest.members[index].network.latent, generator=source).to(device)
+        latents = torch.randn(n, self.manifest.members[index].network.latent, generator=source).to(
+            device
+        )
         return map(self.generators[index], latents.split(self.manifest.space.batch_on(device.type)))
 
     def network_batches(self, n: int, seed: int) -> Iterator[Tensor]:
@@ -131,8 +139,12 @@ def combine(parts: Sequence[tuple[Mixture, float]], **about: object) -> Mixture:
         for mixture, weight in parts
         for member in mixture.manifest.members
     ]
-    manifest = Manifest.model_validate({"space": parts[0][0].manifest.space, "members": members, **about})
-    return Mixture(manifest, [generator for mixture, _ in parts for generator in mixture.generators])
+    manifest = Manifest.model_validate(
+        {"space": parts[0][0].manifest.space, "members": members, **about}
+    )
+    return Mixture(
+        manifest, [generator for mixture, _ in parts for generator in mixture.generators]
+    )
 
 
 def _apportion(weights: np.ndarray, total: int) -> np.ndarray:

@@ -17,7 +17,9 @@ BATCH = 256
 @torch.no_grad()
 def sample(n: int, seed: int = 0) -> torch.Tensor:
     mixture = torch.load(FOLDER / "mixture.pt", weights_only=True)
-    networks = {name: torch.export.load(FOLDER / name).module() for name in set(mixture["networks"])}
+    networks = {
+        name: torch.export.load(FOLDER / name).module() for name in set(mixture["networks"])
+    }
     source, is_image = torch.Generator().manual_seed(seed), len(mixture["shape"]) == 3
     chosen = torch.multinomial(mixture["weights"], n, replacement=True, generator=source)
     samples = torch.empty(n, *mixture["shape"], dtype=torch.uint8 if is_image else torch.float32)

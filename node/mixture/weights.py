@@ -16,7 +16,11 @@ Smooth = Callable[[Array], tuple[float, Array]]
 
 
 def minimise_on_simplex(
-    function: Smooth, start: Array, floors: Array | None = None, steps: int = 300, least_gain: float = 1e-12
+    function: Smooth,
+    start: Array,
+    floors: Array | None = None,
+    steps: int = 300,
+    least_gain: float = 1e-12,
 ) -> Array:
     """Minimise over weights that sum to 1, each at least its floor. Weights that do not help end at exactly that.
 
@@ -37,13 +41,21 @@ def minimise_on_simplex(
 
     options = {"maxiter": steps, "ftol": least_gain, "gtol": 1e-9}
     bounds = [(0, None)] * len(start)
-    parts = minimize(unconstrained, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x  # type: ignore[call-overload]
+    parts = minimize(
+        unconstrained, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    ).x  # type: ignore[call-overload]
     weights: Array = base + free * parts / parts.sum()
     return weights
 
 
 def fit(
-    pool: Profile, reference: Reference, start: Array, floors: Array, balance: float, shares: Array, target: Array
+    pool: Profile,
+    reference: Reference,
+    start: Array,
+    floors: Array,
+    balance: float,
+    shares: Array,
+    target: Array,
 ) -> Array:
     """Minimise FID plus `balance` times the χ² of the mixed `shares` against `target`, in units of the variance."""
     stress = balance * reference.variance / np.maximum(target, 0.1 / len(target))
@@ -63,7 +75,9 @@ def cost(objective: str, reference: Reference, profile: Profile) -> float:
     return reference.fid(profile) if objective == "fid" else -inception_score(profile)
 
 
-def evolve(weights: Array, cost_of: Callable[[Array], float], sigma: float, rng: np.random.Generator) -> Array:
+def evolve(
+    weights: Array, cost_of: Callable[[Array], float], sigma: float, rng: np.random.Generator
+) -> Array:
     """One step of the (1+1) evolution strategy: the mutant replaces its parent if it is better."""
     mutant = (weights + rng.normal(0, sigma, len(weights))).clip(min=0)
     if not mutant.any():

@@ -18,14 +18,19 @@ MAX_SHEET_VALUES = 2**27
 
 
 def write_samples(blocks: Iterable[Tensor], n: int, space: Space, out: Path) -> None:
-    arrays, suffix = (block.cpu().numpy() for block in blocks), "" if out.is_dir() else out.suffix.lower()
+    arrays, suffix = (
+        (block.cpu().numpy() for block in blocks),
+        "" if out.is_dir() else out.suffix.lower(),
+    )
     dtype = np.dtype(np.uint8 if space.is_image else np.float32)
     if suffix == ".png":
         if n * space.size > MAX_SHEET_VALUES:
             raise InputError(
                 f"a sheet holds at most {MAX_SHEET_VALUES // space.size} of these; write to .npy or a folder"
             )
-        return atomic.write(out, pictures.to_png(pictures.picture(np.concatenate(list(arrays)), space)))
+        return atomic.write(
+            out, pictures.to_png(pictures.picture(np.concatenate(list(arrays)), space))
+        )
     if suffix not in (".npy", "" if space.is_image else ".csv"):
         other = "be a folder" if space.is_image else "in .csv"
         raise InputError(f"--out {out} must end in .png or .npy, or {other}")
@@ -48,7 +53,9 @@ def write_samples(blocks: Iterable[Tensor], n: int, space: Space, out: Path) -> 
 
 def _csv_header(space: Space) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(space.columns or [f"x{column}" for column in range(space.size)])
+    csv.writer(text, lineterminator="\n").writerow(
+        space.columns or [f"x{column}" for column in range(space.size)]
+    )
     return text.getvalue().encode()
 
 
@@ -57,4 +64,6 @@ def _write_folder(arrays: Iterable[np.ndarray], n: int, folder: Path) -> None:
     if any(folder.glob("sample-*.png")):
         raise InputError(f"{folder} holds samples already; remove them, or choose another --out")
     for index, image in enumerate(image for array in arrays for image in array):
-        pictures.to_image(image).save(folder / f"sample-{index:0{len(str(n - 1))}}.png", compress_level=1)
+        pictures.to_image(image).save(
+            folder / f"sample-{index:0{len(str(n - 1))}}.png", compress_level=1
+        )

@@ -7,7 +7,9 @@ _ROUNDS = 25
 _PRICE_ROUNDS = 12
 
 
-def k_means(points: Tensor, count: int, seed: int = 0, tolerance: float | None = None) -> tuple[Tensor, Tensor]:
+def k_means(
+    points: Tensor, count: int, seed: int = 0, tolerance: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Returns centres and prices: a point belongs to the centre of least squared distance plus price.
 
     With a `tolerance`, prices move until every cluster's size is within that factor of the mean. Otherwise they are 0.
@@ -21,7 +23,9 @@ def k_means(points: Tensor, count: int, seed: int = 0, tolerance: float | None =
         sizes = nearest.bincount(minlength=count)[:, None]
         sums = torch.zeros_like(centres).index_add_(0, nearest, points)
         centres = torch.where(sizes > 0, sums / sizes, centres)
-    return centres, _balance(squared_distances(points, centres), prices, tolerance) if tolerance else prices
+    return centres, _balance(
+        squared_distances(points, centres), prices, tolerance
+    ) if tolerance else prices
 
 
 def squared_distances(points: Tensor, others: Tensor) -> Tensor:
@@ -33,7 +37,9 @@ def _spread_out(points: Tensor, count: int, seed: int) -> Tensor:
     source = torch.Generator().manual_seed(seed)
     nearest, chosen = torch.full((len(points),), 1e30), []
     for _ in range(count):
-        candidates = torch.multinomial(nearest.double() + 1e-30, 8, replacement=True, generator=source)
+        candidates = torch.multinomial(
+            nearest.double() + 1e-30, 8, replacement=True, generator=source
+        )
         options = torch.minimum(nearest, squared_distances(points[candidates], points))
         best = int(options.sum(1).argmin())
         nearest = options[best]
@@ -44,7 +50,10 @@ def _spread_out(points: Tensor, count: int, seed: int) -> Tensor:
 def _balance(distances: Tensor, prices: Tensor, tolerance: float) -> Tensor:
     """Give each cluster that is out of bounds the price at which it is just inside them."""
     total, count = distances.shape
-    fewest, most = max(1, int(total / count / tolerance)), min(total - 1, int(total / count * tolerance) + 1)
+    fewest, most = (
+        max(1, int(total / count / tolerance)),
+        min(total - 1, int(total / count * tolerance) + 1),
+    )
     prices = prices.clone()
     for _ in range(_PRICE_ROUNDS):
         sizes = (distances + prices).argmin(1).bincount(minlength=count)

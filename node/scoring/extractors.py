@@ -19,7 +19,12 @@ def _halving_convolutions(space: Space, filters: int, most: int) -> tuple[nn.Seq
     while not layers or max(height, width) > 8:
         kernel = 3 if layers else 5
         layers += [nn.Conv2d(channels, filters, kernel, 2, kernel // 2), nn.ReLU(inplace=True)]
-        height, width, channels, filters = (height + 1) // 2, (width + 1) // 2, filters, min(2 * filters, most)
+        height, width, channels, filters = (
+            (height + 1) // 2,
+            (width + 1) // 2,
+            filters,
+            min(2 * filters, most),
+        )
     return nn.Sequential(*layers), channels, height * width
 
 
@@ -74,7 +79,9 @@ class FourierFeatures(nn.Module):
         super().__init__()
         self.waves = nn.Linear(inputs, self.OUTPUTS)
         with torch.no_grad():
-            self.waves.weight.normal_().mul_(torch.logspace(-0.5, 1, self.OUTPUTS)[:, None] / inputs**0.5)
+            self.waves.weight.normal_().mul_(
+                torch.logspace(-0.5, 1, self.OUTPUTS)[:, None] / inputs**0.5
+            )
             self.waves.bias.uniform_(0, 2 * torch.pi)
 
     def forward(self, vectors: Tensor) -> Tensor:

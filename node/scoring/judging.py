@@ -33,11 +33,15 @@ class Judge:
         if name in SCORER_NAMES:
             return cls(dataset, scorer_for(dataset, packed.stem, name, cache, device), device)
         if kind == "inception":
-            scorer = foreign.inception_scorer(Path(weights).expanduser() if weights else None, dataset.space)
+            scorer = foreign.inception_scorer(
+                Path(weights).expanduser() if weights else None, dataset.space
+            )
         elif Path(name).expanduser().is_file():
             scorer = foreign.papers_scorer(Path(name).expanduser(), dataset.space)
         else:
-            raise InputError(f"--scorer {name} is not a file, inception, or one of {', '.join(SCORER_NAMES)}")
+            raise InputError(
+                f"--scorer {name} is not a file, inception, or one of {', '.join(SCORER_NAMES)}"
+            )
         path = cache / "profiles" / f"{scorer.name}-{packed.stem}"
         scorer.to(device)
         with suppress(FileNotFoundError, DamagedError):
@@ -45,7 +49,9 @@ class Judge:
             return cls(dataset, scorer, device)
         scorer.reference = scorer.measure(dataset)
         with atomic.replacing(path) as file:
-            file.writelines(statedict.encode(ProfileMeta(scorer=scorer.name), scorer.reference.real.tensors()))
+            file.writelines(
+                statedict.encode(ProfileMeta(scorer=scorer.name), scorer.reference.real.tensors())
+            )
         return cls(dataset, scorer, device)
 
     def batches(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share
 from lipnode.node.errors import DamagedError, InputError
-from lipnode.node.gan.learner import Learner, Trainee
+from lipnode.node.gan.adam import NetworkState, StackedAdam
 from lipnode.node.gan.recipe import choose_dtype
 from lipnode.node.gan.stack import Layout
 from lipnode.node.scoring.clustering import k_means, squared_distances
@@ -29,7 +29,9 @@ _PEAK_RATE = 6e-3
 _CPU = torch.device("cpu")
 
 
-def scorer_for(dataset: Dataset, data_hash: str, name: str, cache: Path, device: torch.device = _CPU) -> Scorer:
+def scorer_for(
+    dataset: Dataset, data_hash: str, name: str, cache: Path, device: torch.device = _CPU
+) -> Scorer:
     kind = _choose(name, dataset)
     path = cache / "scorers" / f"{kind}-{data_hash}"
     with suppress(FileNotFoundError, DamagedError):
@@ -42,8 +44,14 @@ def scorer_for(dataset: Dataset, data_hash: str, name: str, cache: Path, device:
 
 
 def _choose(name: str, dataset: Dataset) -> ExtractorName:
-    suitable: list[ExtractorName] = ["backbone", "random"] if dataset.space.is_image else ["fourier"]
-    if dataset.space.is_image and dataset.labels is not None and dataset.labels.max() < _MOST_CLASSES:
+    suitable: list[ExtractorName] = (
+        ["backbone", "random"] if dataset.space.is_image else ["fourier"]
+    )
+    if (
+        dataset.space.is_image
+        and dataset.labels is not None
+        and dataset.labels.max() < _MOST_CLASSES
+    ):
         suitable.insert(0, "classifier")
     for kind in suitable:
         if name in ("auto", kind):
@@ -54,11 +62,16 @@ def _choose(name: str, dataset: Dataset) -> ExtractorName:
 def train_classifier(dataset: Dataset, seed: int = 0) -> Scorer:
     """Always on the CPU, where a seed gives the same weights each time."""
     assert dataset.labels is not None
-    spec = ScorerSpec(kind="classifier", space=dataset.space, features=_FEATURES, classes=int(dataset.labels.max()) + 1)
+    spec = ScorerSpec(
+        kind="classifier",
+        space=dataset.space,
+        features=_FEATURES,
+        classes=int(dataset.labels.max()) + 1,
+    )
     layout = Layout(partial(build_extractor, spec.kind, spec.space, spec.features, spec.classes))
     dtype = choose_dtype("auto", spec.space, _CPU)
-    learner = Learner(layout, 1, (0.9, 0.99), _CPU, dtype)
-    learner.load([Trainee.starting(layout.fresh(seed, _CPU), 0)])
+    learner = StackedAdam(layout, 1, (0.9, 0.99), _CPU, dtype)
+    learner.load([NetworkState.starting(layout.fresh(seed, _CPU), 0)])
     steps = min(max(200, 2 * len(dataset) // _BATCH), 1200)
     order = Share(torch.arange(len(dataset)), seed).read(0, steps * _BATCH)
     for step, rows in enumerate(order.view(steps, 1, _BATCH)):
@@ -79,7 +92,9 @@ def _cluster(kind: ExtractorName, dataset: Dataset, device: torch.device) -> Sco
     if isinstance(network.body, Backbone):
         _load_backbone(network.body.trunk)
     body = network.body.to(device).requires_grad_(False)
-    outputs = torch.cat(list(dataset.through(lambda batch: body(batch.to(device)).cpu(), dataset.some_rows(5000))))
+    outputs = torch.cat(
+        list(dataset.through(lambda batch: body(batch.to(device)).cpu(), dataset.some_rows(5000)))
+    )
     _fit_projection(network.projection, outputs)
     _fit_head(network.head, network.projection(outputs))
     return Scorer(spec, network)
@@ -90,7 +105,9 @@ def _load_backbone(trunk: nn.Module) -> None:
     import safetensors.torch
 
     try:
-        weights = safetensors.torch.load_file(huggingface_hub.hf_hub_download(BACKBONE, "model.safetensors"))
+        weights = safetensors.torch.load_file(
+            huggingface_hub.hf_hub_download(BACKBONE, "model.safetensors")
+        )
     except Exception as error:
         raise InputError(
             f"cannot download the scorer {BACKBONE} ({type(error).__name__}); "

@@ -18,7 +18,9 @@ class Reference:
 
     def fid(self, profile: Profile) -> float:
         """‖μ − μᵣ‖² + tr(Σ + Σᵣ − 2 (Σ Σᵣ)^½) (Heusel et al. 2017)."""
-        return self._distance(profile, np.linalg.eigvalsh(self._root.T @ profile.covariance @ self._root))
+        return self._distance(
+            profile, np.linalg.eigvalsh(self._root.T @ profile.covariance @ self._root)
+        )
 
     def fid_and_slope(self, pool: Profile, weights: Array) -> tuple[float, Array]:
         """A mixture's FID and its derivative by each weight."""
@@ -27,7 +29,9 @@ class Reference:
         half = self._root @ vectors / np.maximum(values, self.variance**2 * 1e-18) ** 0.25
         by_covariance = np.eye(len(half)) - half @ half.T
         by_mean = 2 * (mixed.mean - self.real.mean - by_covariance @ mixed.mean)
-        return self._distance(mixed, values), pool.mean @ by_mean + np.tensordot(pool.moment, by_covariance, 2)
+        return self._distance(mixed, values), pool.mean @ by_mean + np.tensordot(
+            pool.moment, by_covariance, 2
+        )
 
     def tvd(self, profile: Profile) -> float:
         return float(np.abs(profile.histogram - self.real.histogram).sum() / 2)
@@ -35,7 +39,12 @@ class Reference:
     def _distance(self, profile: Profile, cross_eigenvalues: Array) -> float:
         spread = np.trace(profile.moment) - profile.mean @ profile.mean
         cross = np.sqrt(cross_eigenvalues.clip(min=0)).sum()
-        return max(0.0, float(np.square(profile.mean - self.real.mean).sum() + spread + self.variance - 2 * cross))
+        return max(
+            0.0,
+            float(
+                np.square(profile.mean - self.real.mean).sum() + spread + self.variance - 2 * cross
+            ),
+        )
 
 
 def inception_score(profile: Profile) -> float:

@@ -8,8 +8,13 @@ _ROWS = 1024
 
 def nearest(points: Tensor, others: Tensor, rank: int = 1) -> tuple[Tensor, Tensor]:
     """Each point's distance to its nth nearest among the others, and which that is."""
-    parts = [torch.cdist(part, others).topk(min(rank, len(others)), largest=False) for part in points.split(_ROWS)]
-    return torch.cat([part.values[:, -1] for part in parts]), torch.cat([part.indices[:, -1] for part in parts])
+    parts = [
+        torch.cdist(part, others).topk(min(rank, len(others)), largest=False)
+        for part in points.split(_ROWS)
+    ]
+    return torch.cat([part.values[:, -1] for part in parts]), torch.cat(
+        [part.indices[:, -1] for part in parts]
+    )
 
 
 def precision_and_recall(real: Tensor, fake: Tensor, k: int = 3) -> tuple[float, float]:
@@ -18,7 +23,11 @@ def precision_and_recall(real: Tensor, fake: Tensor, k: int = 3) -> tuple[float,
     def covered(points: Tensor, manifold: Tensor) -> float:
         radii, _ = nearest(manifold, manifold, k + 1)
         return float(
-            torch.cat([(torch.cdist(part, manifold) <= radii).any(1) for part in points.split(_ROWS)]).float().mean()
+            torch.cat(
+                [(torch.cdist(part, manifold) <= radii).any(1) for part in points.split(_ROWS)]
+            )
+            .float()
+            .mean()
         )
 
     return covered(fake, real), covered(real, fake)
@@ -29,7 +38,8 @@ def kernel_distance(real: Tensor, fake: Tensor) -> float:
 
     def total(first: Tensor, second: Tensor) -> float:
         return sum(
-            float((part.double() @ second.double().T / first.shape[1] + 1).pow(3).sum()) for part in first.split(_ROWS)
+            float((part.double() @ second.double().T / first.shape[1] + 1).pow(3).sum())
+            for part in first.split(_ROWS)
         )
 
     def within(points: Tensor) -> float:

@@ -37,9 +37,15 @@ def find_niches(dataset: Dataset, scorer: Scorer, grid: Grid, count: int, seed: 
     features = scorer.features(dataset, torch.arange(len(dataset)))
     fitted = features[dataset.some_rows(max(_FITTED_SAMPLES, 20 * count))]
     fits = [k_means(fitted, count, seed + attempt, _TOLERANCE) for attempt in range(_RESTARTS)]
-    centres, prices = min(fits, key=lambda fit: float(squared_distances(fitted, fit[0]).amin(1).sum()))
+    centres, prices = min(
+        fits, key=lambda fit: float(squared_distances(fitted, fit[0]).amin(1).sum())
+    )
     least, owner = torch.cat(
-        [torch.stack((squared_distances(part, centres) + prices).min(1)) for part in features.split(2**14)], 1
+        [
+            torch.stack((squared_distances(part, centres) + prices).min(1))
+            for part in features.split(2**14)
+        ],
+        1,
     )
     rows, sizes = [], []
     for niche, (centre, price) in enumerate(zip(centres, prices, strict=True)):
@@ -64,7 +70,9 @@ def _lay_out(centres: Tensor, sizes: list[int], grid: Grid, seed: int) -> list[i
     def strain(cells: np.ndarray) -> float:
         return float(distances[niches[cells, None], niches[around[cells]]].sum())
 
-    for pair in np.random.default_rng(seed).integers(grid.size, size=(min(200 * grid.size, 100_000), 2)):
+    for pair in np.random.default_rng(seed).integers(
+        grid.size, size=(min(200 * grid.size, 100_000), 2)
+    ):
         before = strain(pair)
         niches[pair] = niches[pair[::-1]]
         if strain(pair) > before:

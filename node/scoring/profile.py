@@ -34,9 +34,17 @@ class Profile(NamedTuple):
             features, log_p = features.double(), logits.double().log_softmax(-1)
             chosen = torch.zeros_like(log_p).scatter_(-1, log_p.argmax(-1, keepdim=True), 1)
             p = log_p.exp()
-            sums = [chosen.sum((-2, -1)), chosen.sum(-2), features.sum(-2), features.mT @ features, p.sum(-2)]
+            sums = [
+                chosen.sum((-2, -1)),
+                chosen.sum(-2),
+                features.sum(-2),
+                features.mT @ features,
+                p.sum(-2),
+            ]
             sums.append(-(p * log_p).sum((-2, -1)))
-            totals = [total + part for total, part in zip(totals, sums, strict=True)] if totals else sums
+            totals = (
+                [total + part for total, part in zip(totals, sums, strict=True)] if totals else sums
+            )
         counts, *rest = (total.cpu().numpy() for total in totals)
         return cls(counts, *(np.asarray(total / counts.flat[0]) for total in rest))
 
@@ -64,6 +72,8 @@ class Profile(NamedTuple):
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], features: int, classes: int) -> Self:
         shapes = [(), (classes,), (features,), (features, features), (classes,), ()]
-        if {name: tuple(t.shape) for name, t in tensors.items()} != dict(zip(cls._fields, shapes, strict=True)):
+        if {name: tuple(t.shape) for name, t in tensors.items()} != dict(
+            zip(cls._fields, shapes, strict=True)
+        ):
             raise DamagedError("the profile does not fit the scorer")
         return cls(*(tensors[name].double().numpy() for name in cls._fields))

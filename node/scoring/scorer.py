@@ -57,7 +57,9 @@ class Scorer:
 
     def encode(self) -> Iterator[bytes]:
         real = statedict.prefixed("real", self.reference.real.tensors())
-        return statedict.encode(self.spec, statedict.prefixed("network", self.network.state_dict()) | real)
+        return statedict.encode(
+            self.spec, statedict.prefixed("network", self.network.state_dict()) | real
+        )
 
     def to(self, device: torch.device) -> Self:
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -68,8 +70,13 @@ class Scorer:
         """Features and logits of samples as networks see them, under any number of leading dimensions."""
         leading = samples.shape[: -len(self.spec.space.shape)]
         flat = samples.flatten(0, len(leading) - 1).to(self._device)
-        parts = [self.network(part.float()) for part in flat.split(self.spec.space.batch_on(self._device.type))]
-        features, logits = (torch.cat(outputs).unflatten(0, leading) for outputs in zip(*parts, strict=True))
+        parts = [
+            self.network(part.float())
+            for part in flat.split(self.spec.space.batch_on(self._device.type))
+        ]
+        features, logits = (
+            torch.cat(outputs).unflatten(0, leading) for outputs in zip(*parts, strict=True)
+        )
         return features, logits
 
     def profile(self, batches: Iterable[Tensor]) -> Profile:
@@ -91,5 +98,7 @@ class Scorer:
     def load_profile(self, path: Path) -> Profile:
         meta, tensors = statedict.decode(path, ProfileMeta)
         if meta.scorer != self.name:
-            raise DamagedError(f"the profile belongs to the scorer {meta.scorer!r:.40}, not {self.name}")
+            raise DamagedError(
+                f"the profile belongs to the scorer {meta.scorer!r:.40}, not {self.name}"
+            )
         return self.parse_profile(tensors)

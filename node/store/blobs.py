@@ -59,7 +59,10 @@ class Blobs:
         for path in self.folder.iterdir():
             grace = _ABANDONED_SECONDS if path.name.startswith(".") else grace_seconds
             with suppress(FileNotFoundError):
-                if path.name.strip(".").removesuffix(".pieces") not in keep and abs(now - path.stat().st_mtime) > grace:
+                if (
+                    path.name.strip(".").removesuffix(".pieces") not in keep
+                    and abs(now - path.stat().st_mtime) > grace
+                ):
                     path.unlink()
 
 

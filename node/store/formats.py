@@ -34,7 +34,10 @@ class Packed(Section):
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        if len(self.pieces) != -(-self.size // PIECE_BYTES) or self.start + self.count * self.width > self.size:
+        if (
+            len(self.pieces) != -(-self.size // PIECE_BYTES)
+            or self.start + self.count * self.width > self.size
+        ):
             raise ValueError("the pieces or the samples do not fit the size")
         return self
 
@@ -61,7 +64,9 @@ class Request(_Described):
 
     def encode(self) -> bytes:
         """Defaults are written out, so that a later release with other defaults reads the same run."""
-        return self.model_dump_json(exclude={"config": {"generations", "time_limit", "min_nodes"}}).encode()
+        return self.model_dump_json(
+            exclude={"config": {"generations", "time_limit", "min_nodes"}}
+        ).encode()
 
 
 class Niche(Section):
@@ -86,7 +91,9 @@ class Plan(_Described):
 
     @model_validator(mode="after")
     def _every_cell_has_a_niche(self) -> Self:
-        if len(self.cell_niches) != self.grid.size or set(self.cell_niches) != set(range(len(self.niches))):
+        if len(self.cell_niches) != self.grid.size or set(self.cell_niches) != set(
+            range(len(self.niches))
+        ):
             raise ValueError("every cell has a niche, and every niche a cell")
         return self
 
@@ -113,7 +120,7 @@ class Snapshot(Section):
     profile: Hash
 
 
-class CellFiles(Section):
+class Checkpoint(Section):
     """One checkpoint of a cell: everything needed to go on training it, or to put it in a mixture."""
 
     cell: Cell
@@ -129,7 +136,9 @@ class CellFiles(Section):
 
     @property
     def blobs(self) -> tuple[str, ...]:
-        kept = (blob for snapshot in self.snapshots for blob in (snapshot.generator, snapshot.profile))
+        kept = (
+            blob for snapshot in self.snapshots for blob in (snapshot.generator, snapshot.profile)
+        )
         return (self.state, self.preview, *kept, *self.weights)
 
 
@@ -138,7 +147,7 @@ class Checkpoints(Document):
 
     TITLE = "list of checkpoints"
 
-    files: Annotated[tuple[CellFiles, ...], Field(max_length=MAX_CELLS)] = ()
+    files: Annotated[tuple[Checkpoint, ...], Field(max_length=MAX_CELLS)] = ()
 
 
 class StoredRun(Document):

@@ -18,9 +18,13 @@ def portions(numbers: bytes, width: int) -> list[bytes]:
 
 
 def gather(descriptor: int, numbers: bytes, start: int, width: int) -> bytes:
-    if len(numbers) % 4 or not (0 < len(numbers) // 4 * width <= PIECE_BYTES and 0 <= start < 2**40):
+    if len(numbers) % 4 or not (
+        0 < len(numbers) // 4 * width <= PIECE_BYTES and 0 <= start < 2**40
+    ):
         raise ValueError("that is not a portion of rows")
-    return b"".join(os.pread(descriptor, width, offset) for offset in _offsets(numbers, start, width))
+    return b"".join(
+        os.pread(descriptor, width, offset) for offset in _offsets(numbers, start, width)
+    )
 
 
 def scatter(descriptor: int, numbers: bytes, start: int, width: int, samples: bytes) -> None:

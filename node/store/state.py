@@ -10,7 +10,7 @@ from pathlib import Path
 from lipnode.node.errors import DamagedError
 from lipnode.node.store import atomic
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import CellFiles, Checkpoints, Request, RunList, StoredRun
+from lipnode.node.store.formats import Checkpoint, Checkpoints, Request, RunList, StoredRun
 from lipnode.protocol.records import Result
 from lipnode.protocol.runs import Run
 
@@ -24,11 +24,12 @@ class RunStore:
         self.folder = folder
         self.stored = stored
         self.log = folder / "log.jsonl"
-        self._cells: dict[Path, dict[int, tuple[CellFiles, ...]]] = {}
+        self._cells: dict[Path, dict[int, tuple[Checkpoint, ...]]] = {}
 
     def save(self, run: Run, result: tuple[str, Result] | None = None) -> None:
         stored = StoredRun(
-            run=run.merged(self.stored.run), results=self.stored.results | dict([result] if result else [])
+            run=run.merged(self.stored.run),
+            results=self.stored.results | dict([result] if result else []),
         )
         atomic.write(self.folder / "run.json", stored.encode())
         self.stored = stored
@@ -37,38 +38,42 @@ class RunStore:
         """Store a copy of a blob that names other blobs, which keeps those from being collected."""
         atomic.write(self.folder / name, document)
 
-    def checkpoints(self) -> dict[int, CellFiles]:
+    def checkpoints(self) -> dict[int, Checkpoint]:
         return {cell: history[0] for cell, history in self._histories().items() if history}
 
-    def add_checkpoint(self, files: CellFiles) -> None:
+    def add_checkpoint(self, files: Checkpoint) -> None:
         """Keeps the one before as well, in case this one is damaged."""
         history = self._histories().get(files.cell, ())
         if not history or files.generation >= history[0].generation:
-            self._write(files.cell, (files, *(old for old in history if old.state != files.state))[:2])
+            self._write(
+                files.cell, (files, *(old for old in history if old.state != files.state))[:2]
+            )
 
-    def discard_checkpoint(self, files: CellFiles) -> None:
-        self._write(files.cell, tuple(old for old in self._histories().get(files.cell, ()) if old != files))
+    def discard_checkpoint(self, files: Checkpoint) -> None:
+        self._write(
+            files.cell, tuple(old for old in self._histories().get(files.cell, ()) if old != files)
+        )
 
     def _cells_folder(self) -> Path:
         resolution = self.stored.run.resolution
         return self.folder / f"cells-{resolution.blob[:12] if resolution else ''}"
 
-    def _histories(self) -> dict[int, tuple[CellFiles, ...]]:
+    def _histories(self) -> dict[int, tuple[Checkpoint, ...]]:
         folder = self._cells_folder()
         if folder not in self._cells:
-            found: list[CellFiles] = []
+            found: list[Checkpoint] = []
             for path in sorted(folder.glob("*.json")):
                 try:
                     found += Checkpoints.parse(path.read_bytes()).files
                 except DamagedError as error:
                     logger.warning("%s is %s; skipping it", path, error)
-            histories: dict[int, tuple[CellFiles, ...]] = {}
+            histories: dict[int, tuple[Checkpoint, ...]] = {}
             for files in sorted(found, key=lambda files: -files.generation):
                 histories[files.cell] = (*histories.get(files.cell, ()), files)
             self._cells[folder] = histories
         return self._cells[folder]
 
-    def _write(self, cell: int, history: tuple[CellFiles, ...]) -> None:
+    def _write(self, cell: int, history: tuple[Checkpoint, ...]) -> None:
         # Each has its own file, so that damage to one leaves the other. The older is written first.
         for name, files in (f"{cell}.previous.json", history[1:]), (f"{cell}.json", history[:1]):
             atomic.write(self._cells_folder() / name, Checkpoints(files=files).encode())
@@ -84,7 +89,9 @@ class StateDir:
         self._mentions: dict[Path, tuple[int, list[str]]] = {}
         for path in sorted(root.glob("runs/*/run.json"), key=lambda path: path.stat().st_mtime):
             try:
-                self.runs[path.parent.name] = RunStore(path.parent, StoredRun.parse(path.read_bytes()))
+                self.runs[path.parent.name] = RunStore(
+                    path.parent, StoredRun.parse(path.read_bytes())
+                )
             except DamagedError as error:
                 logger.warning("%s is %s; leaving it alone", path, error)
 
@@ -92,11 +99,16 @@ class StateDir:
         """Save a run's state, and make it the most recent."""
         store = self.runs.get(run.id) or RunStore(self.root / "runs" / run.id, StoredRun(run=run))
         store.save(run)
-        self.runs = {run_id: other for run_id, other in self.runs.items() if run_id != run.id} | {run.id: store}
+        self.runs = {run_id: other for run_id, other in self.runs.items() if run_id != run.id} | {
+            run.id: store
+        }
         return store
 
     def listing(self) -> RunList:
-        sizes = {run_id: sum(map(self.size, self.mentioned(store.folder))) for run_id, store in self.runs.items()}
+        sizes = {
+            run_id: sum(map(self.size, self.mentioned(store.folder)))
+            for run_id, store in self.runs.items()
+        }
         return RunList(runs=tuple(store.stored for store in self.runs.values()), sizes=sizes)
 
     def remove(self, run_id: str, in_use: Set[str] = frozenset()) -> None:
@@ -113,14 +125,21 @@ class StateDir:
             with suppress(FileNotFoundError):
                 changed = path.stat().st_mtime_ns
                 if self._mentions.get(path, (0,))[0] != changed:
-                    self._mentions[path] = (changed, re.findall("[0-9a-f]{64}", path.read_text("latin-1")))
+                    self._mentions[path] = (
+                        changed,
+                        re.findall("[0-9a-f]{64}", path.read_text("latin-1")),
+                    )
                 found.update(self._mentions[path][1])
         return found
 
-    def collect(self, in_use: set[str], open_runs: list[str], cap_bytes: int, grace_seconds: float) -> None:
+    def collect(
+        self, in_use: set[str], open_runs: list[str], cap_bytes: int, grace_seconds: float
+    ) -> None:
         """Remove blobs that no run needs, and then the oldest datasets not in use while the rest is over the cap."""
         keep = self.mentioned(self.root / "runs") | in_use
-        in_use = in_use.union(*(self.mentioned(self.root / "runs" / run_id) for run_id in open_runs))
+        in_use = in_use.union(
+            *(self.mentioned(self.root / "runs" / run_id) for run_id in open_runs)
+        )
         excess = sum(self.size(blob) for blob in keep) - cap_bytes
         for store in list(self.runs.values()):
             if excess <= 0:

@@ -16,19 +16,21 @@ from lipnode.node.orders import Answer, Fault, Hello, Ready, Resolve, Solve, Tas
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.worker import proposal
 from lipnode.node.worker.channel import Channel
+from lipnode.node.worker.job_runner import JobRunner
 from lipnode.node.worker.resolution import resolve
-from lipnode.node.worker.shop import Shop
 from lipnode.node.worker.unreported import UnreportedBlobs
 
 
 class Worker:
     def __init__(self, channel: Channel, blobs: Blobs) -> None:
         self._channel, self._blobs = channel, blobs
-        self.shop: Shop | None = None
+        self.shop: JobRunner | None = None
 
     def serve(self) -> None:
         channel = self._channel
-        channel.send(Hello(gpus=tuple(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))))
+        channel.send(
+            Hello(gpus=tuple(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))
+        )
         while True:
             channel.beat()
             orders = channel.orders
@@ -36,7 +38,7 @@ class Worker:
                 self._close_shop()
                 if orders.job:
                     with channel.patient():
-                        self.shop = Shop(orders.job, self._blobs, channel)
+                        self.shop = JobRunner(orders.job, self._blobs, channel)
                     channel.send(Ready(stage=orders.job.stage, slots=self.shop.slots))
             elif not channel.tasks.empty():
                 with channel.patient():
@@ -55,20 +57,30 @@ class Worker:
         if self.shop is None:  # The run moved on while the task was in the pipe.
             return Answer()
         if isinstance(task, Solve):
-            return Answer(weights=proposal.solve(self.shop.habitat, self._blobs, task.cells))
-        return Answer(result=proposal.assemble(self.shop.habitat, self._blobs, task, self.shop.job.run))
+            return Answer(weights=proposal.solve(self.shop.resources, self._blobs, task.cells))
+        return Answer(
+            result=proposal.assemble(self.shop.resources, self._blobs, task, self.shop.job.run)
+        )
 
 
-def diagnose(error: Exception, shop: Shop | None) -> Fault:
+def diagnose(error: Exception, shop: JobRunner | None) -> Fault:
     if isinstance(error, InputError):
-        return Fault(cause="damage" if isinstance(error, DamagedError) else "input", message=str(error))
+        return Fault(
+            cause="damage" if isinstance(error, DamagedError) else "input", message=str(error)
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Fault(cause="disk", message=str(error))
     # torch's CPU allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return Fault(cause="memory", message="it ran out of memory", stack=shop.stack_size if shop else 1)
+        return Fault(
+            cause="memory", message="it ran out of memory", stack=shop.stack_size if shop else 1
+        )
     traceback.print_exception(error)
-    is_fast = shop is not None and shop.habitat.recipe.accelerated and shop.habitat.device.type == "cuda"
+    is_fast = (
+        shop is not None
+        and shop.resources.recipe.accelerated
+        and shop.resources.device.type == "cuda"
+    )
     return Fault(cause="crash", message=f"{type(error).__name__}: {error}", on_fast_path=is_fast)
 
 

@@ -3,7 +3,7 @@
 import psutil
 import torch
 
-from lipnode.node.cell.habitat import Habitat
+from lipnode.node.cell.resources import RunResources
 from lipnode.protocol.grid import MAX_CELLS
 
 # Copies of the weights, in fp32: a waiting cell's state, the one being written, and its neighbours' centres.
@@ -15,19 +15,28 @@ _STACKABLE_VALUES = 2**23
 _LARGEST_STACK = 64
 
 
-def capacity(habitat: Habitat, memory_share: float) -> tuple[int, int]:
+def capacity(resources: RunResources, memory_share: float) -> tuple[int, int]:
     """Slots, and the largest stack. Both are at least 1: whether one cell fits is found by trying."""
-    recipe, config, device = habitat.recipe, habitat.config, habitat.device
+    recipe, config, device = resources.recipe, resources.config, resources.device
     on_gpu = device.type == "cuda"
     budget = (
-        _USABLE * memory_share * (torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available)
+        _USABLE
+        * memory_share
+        * (torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available)
     )
     weights = 4 * (recipe.generator.size + recipe.discriminator.size)
     values = recipe.rehearse()
-    judged = (len(habitat.plan.neighbours(0)) + 2) * config.evolution.fitness_samples
+    judged = (len(resources.plan.neighbours(0)) + 2) * config.evolution.fitness_samples
     training = _TRAINING_COPIES * weights + 4 * values * (4 * recipe.batch_size + judged)
     stack = 1
     # A stack's kernels round differently from one cell's, and lockstep promises the same weights however cells lie.
-    if on_gpu and recipe.accelerated and not config.lockstep and values * recipe.batch_size < _STACKABLE_VALUES:
+    if (
+        on_gpu
+        and recipe.accelerated
+        and not config.lockstep
+        and values * recipe.batch_size < _STACKABLE_VALUES
+    ):
         stack = max(1, min(_LARGEST_STACK, int(budget / 2 / training)))
-    return max(1, min(MAX_CELLS, int((budget - stack * training) / (_HELD_COPIES * weights)))), stack
+    return max(
+        1, min(MAX_CELLS, int((budget - stack * training) / (_HELD_COPIES * weights)))
+    ), stack

@@ -38,14 +38,21 @@ def automatic_grid(lanes: int, niches: int) -> Grid:
 
 
 def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> RunConfig:
-    config = config.model_copy(update={"network": networks.automatic(config.network, data.space, on_gpu)})
+    config = config.model_copy(
+        update={"network": networks.automatic(config.network, data.space, on_gpu)}
+    )
     augment, pace = config.training.augment, config.pace
     if augment is True and not data.space.is_image:
         raise InputError("training.augment is for images")
-    share, is_perceptron = data.count * config.data_fraction / niches, config.network.kind == "perceptron"
+    share, is_perceptron = (
+        data.count * config.data_fraction / niches,
+        config.network.kind == "perceptron",
+    )
     is_scant = share < MIN_NICHE_SAMPLES
     if augment == "auto":
-        augment = data.space.is_image and (is_scant if is_perceptron else data.count < _SMALL_DATASET)
+        augment = data.space.is_image and (
+            is_scant if is_perceptron else data.count < _SMALL_DATASET
+        )
     # The more augmentation keeps a discriminator from memorising, the less decay it can bear.
     most_decay = (_MOST_DECAY_NUDGED if is_perceptron else 0.0) if augment else _MOST_DECAY
     chosen = {
@@ -57,9 +64,13 @@ def _with_recipe(config: RunConfig, data: Packed, niches: int, on_gpu: bool) -> 
         "centred": augment or not is_scant,
     }
     training = config.training.model_copy(
-        update={key: value for key, value in chosen.items() if getattr(config.training, key) == "auto"}
+        update={
+            key: value for key, value in chosen.items() if getattr(config.training, key) == "auto"
+        }
     )
-    config = config.model_copy(update={"training": training, "samples_per_generation": pace.samples_per_generation})
+    config = config.model_copy(
+        update={"training": training, "samples_per_generation": pace.samples_per_generation}
+    )
     Recipe.of(config, data.space, torch.device("cpu")).rehearse()
     return config
 
@@ -68,7 +79,11 @@ def _stored(members: torch.Tensor, size: float, data: Packed, blobs: Blobs) -> N
     numbers, digests = members.numpy().astype("<u4").tobytes(), []
     with blobs.path(data.blob).open("rb") as file:
         for portion in rows.portions(numbers, data.width) if len(data.pieces) > 2 else ():
-            digests.append(hashlib.sha256(rows.gather(file.fileno(), portion, data.start, data.width)).hexdigest())
+            digests.append(
+                hashlib.sha256(
+                    rows.gather(file.fileno(), portion, data.start, data.width)
+                ).hexdigest()
+            )
     return Niche(size=size, rows=blobs.put([numbers]), portions=tuple(digests))
 
 
@@ -81,7 +96,9 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
     if config.niches != "auto" and config.grid == "auto" and grid.size < count:
         grid = automatic_grid(count, count)
     if config.niches != "auto" and count > min(grid.size, data.count // 2):
-        raise InputError(f"niches: {count} is too many for {grid.size} cells and {data.count} samples")
+        raise InputError(
+            f"niches: {count} is too many for {grid.size} cells and {data.count} samples"
+        )
     count = min(count, grid.size)
     config = _with_recipe(config, data, count, device.type == "cuda")
     dataset = replace(Dataset.open(blobs.path(data.blob)), threads=task.threads)
@@ -94,7 +111,9 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
             found.of_cells,
         )
     plan = Plan(
-        config=config.model_copy(update={"grid": grid, "niches": count, "scorer": scorer.spec.kind}),
+        config=config.model_copy(
+            update={"grid": grid, "niches": count, "scorer": scorer.spec.kind}
+        ),
         data=data,
         code=request.code,
         ancestors=request.ancestors,

@@ -7,8 +7,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lipnode.cli.assembling import assemble
-    from lipnode.cli.loading import load
+    from lipnode.api.assembling import assemble
+    from lipnode.api.loading import load
     from lipnode.node.errors import InputError
     from lipnode.node.gan.losses import Loss
     from lipnode.node.gan.networks import Architecture
@@ -22,8 +22,8 @@ _HOMES = {
     "InputError": "node.errors",
     "Loss": "node.gan.losses",
     "Mixture": "node.mixture.model",
-    "assemble": "cli.assembling",
-    "load": "cli.loading",
+    "assemble": "api.assembling",
+    "load": "api.loading",
 }
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from lipnode.node.config import yaml_files
 from lipnode.node.mixture import file
-from tests.lab import endless, tiny, wait_for
+from testbed.lab import endless, tiny, wait_for
 
 
 def generations(log):
@@ -25,7 +25,9 @@ def test_a_run_from_start_to_samples_and_its_repeats(lab):
     assert "lipnode init" in node.said
     assert torch.cuda.is_available() or "no GPU found" in node.said
     assert f"lipnode sample {node.out}/mixture.safetensors" in (node.home / "stdout").read_text()
-    assert generations(node.log) == [(cell, generation) for cell in range(4) for generation in (1, 2, 3)]
+    assert generations(node.log) == [
+        (cell, generation) for cell in range(4) for generation in (1, 2, 3)
+    ]
     assert {"node", "losses", "learning_rates", "score", "scorer", "parent"} <= node.log[0].keys()
     described = yaml_files.read_settings(node.out / "run.yaml")
     assert (described["config"]["grid"], described["data"]["samples"]) == ("2x2", 100_000)
@@ -38,7 +40,9 @@ def test_a_run_from_start_to_samples_and_its_repeats(lab):
     assert node.mixture == first
 
     node.train(*tiny(generations=5))
-    assert generations(node.log) == [(cell, generation) for cell in range(4) for generation in range(1, 6)]
+    assert generations(node.log) == [
+        (cell, generation) for cell in range(4) for generation in range(1, 6)
+    ]
     assert node.log[:12] == lines
     extended = node.mixture
 
@@ -52,7 +56,9 @@ def test_a_run_from_start_to_samples_and_its_repeats(lab):
 
     node.train(*tiny(generations=1), "--again")
     assert len(node.log) == 4
-    assert [path.read_bytes() for path in node.out.glob("earlier-*/mixture.safetensors")] == [extended]
+    assert [path.read_bytes() for path in node.out.glob("earlier-*/mixture.safetensors")] == [
+        extended
+    ]
 
 
 def test_no_key_means_no_port_and_a_serving_daemon_takes_runs_from_commands(lab):
@@ -96,7 +102,11 @@ def test_a_signal_checkpoints_and_the_same_command_resumes(lab, number):
     reached = max(json.loads(line)["generation"] for line in stored.splitlines())
     node.train(*endless(generations=reached + 1))
     assert "resuming" in node.said
-    assert len(next(node.state.glob("runs/*/log.jsonl")).read_text().splitlines()) == len(node.log) == 4 * (reached + 1)
+    assert (
+        len(next(node.state.glob("runs/*/log.jsonl")).read_text().splitlines())
+        == len(node.log)
+        == 4 * (reached + 1)
+    )
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(lab):
@@ -126,7 +136,11 @@ def test_a_worker_that_crashes_or_hangs_is_replaced(lab):
 def test_a_worker_that_keeps_running_out_of_memory_gets_fewer_slots(lab):
     node = lab.loner().start(*endless(samples_per_generation=10**7))
     for deaths in (1, 2):
-        wait_for(lambda: len(node.own_cells) == 4 and node.workers and node.workers[0].cpu_times().user > 4)
+        wait_for(
+            lambda: (
+                len(node.own_cells) == 4 and node.workers and node.workers[0].cpu_times().user > 4
+            )
+        )
         node.workers[0].kill()
         wait_for(lambda: node.said.count("for memory") == deaths)  # noqa: B023
     wait_for(lambda: node.status["nodes"][0]["slots"] == len(node.own_cells) == 2)
@@ -164,13 +178,16 @@ def test_a_full_disk_stops_the_node_and_leaves_every_file_whole(lab):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=30m", "tmpfs", node.state], check=True)
     try:
         node.start(*endless()).reaches(2)
-        subprocess.run(["dd", "if=/dev/zero", f"of={node.state}/filler", "bs=4k"], capture_output=True)
+        subprocess.run(
+            ["dd", "if=/dev/zero", f"of={node.state}/filler", "bs=4k"], capture_output=True
+        )
         assert node.process.wait(60) == 1
         assert "is full" in node.said.splitlines()[-1]
         assert "Traceback" not in node.said
         (node.state / "filler").unlink()
         reached = max(
-            json.loads(path.read_text())["files"][0]["generation"] for path in node.state.glob("runs/*/*/?.json")
+            json.loads(path.read_text())["files"][0]["generation"]
+            for path in node.state.glob("runs/*/*/?.json")
         )
         assert "discarding" not in node.train(*endless(generations=reached + 1)).said
     finally:

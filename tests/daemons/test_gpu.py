@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lipnode.node.mixture import file
-from tests.lab import endless, tiny, wait_for
+from testbed.lab import endless, tiny, wait_for
 
 pytestmark = pytest.mark.gpu
 
@@ -23,6 +23,8 @@ def test_cells_leave_and_join_a_gpus_stack_and_a_pause_frees_it(lab):
 
 
 def test_lockstep_repeats_on_a_gpu(lab):
-    first, second = (lab.loner(name).start(*tiny(lockstep="true"), device="cuda") for name in ("first", "second"))
+    first, second = (
+        lab.loner(name).start(*tiny(lockstep="true"), device="cuda") for name in ("first", "second")
+    )
     states = [file.load(node.succeeds().out).state_dict() for node in (first, second)]
     torch.testing.assert_close(*states, rtol=0, atol=0)

@@ -7,8 +7,8 @@ from lipnode.node import trust
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.store.blobs import Blobs, hash_file
 from lipnode.node.store.formats import Plan
-from tests import chaos
-from tests.lab import TINY, settings, tiny, wait_for
+from testbed import chaos
+from testbed.lab import TINY, settings, tiny, wait_for
 
 pytestmark = pytest.mark.hosts
 
@@ -21,7 +21,10 @@ def test_three_hosts_find_each_other_and_agree_while_another_key_gets_nothing(ne
     for node in nodes[1:]:
         node.start("--exit-when-idle")
     assert len({node.succeeds().mixture for node in nodes}) == 1
-    assert all({entry["node"] for entry in node.log} == set("abc") and len(node.log) == 36 for node in nodes)
+    assert all(
+        {entry["node"] for entry in node.log} == set("abc") and len(node.log) == 36
+        for node in nodes
+    )
     assert "the keys differ" in stranger.said
     assert stranger.status["run"] is None
     assert list((stranger.state / "blobs").iterdir()) == []
@@ -35,7 +38,11 @@ def test_an_address_may_arrive_late_or_change(network, lab):
     for last in (50, 60):
         late.host.readdress(last)
         wait_for(
-            lambda: any(n["live"] and f"{late.host.ip}:7447" in n["addresses"] for n in steady.status["nodes"]), 40
+            lambda: any(
+                n["live"] and f"{late.host.ip}:7447" in n["addresses"]
+                for n in steady.status["nodes"]
+            ),
+            40,
         )
     visitor = lab.node("visitor", network.host())
     assert "node late" in visitor.run("status").stdout
@@ -59,7 +66,8 @@ def test_on_a_slow_link_a_joiner_trains_on_its_niche_before_it_has_all_the_data(
     plan = Plan.parse(next(joiner.state.glob("runs/*/plan-*.json")).read_bytes())
     members = np.fromfile(joiner.state / "blobs" / plan.niche(entry["cell"]).rows, "<u4")
     assert np.array_equal(
-        Dataset.mapped(plan.data, Blobs(joiner.state / "blobs")).samples[members.astype(int)], rows[members]
+        Dataset.mapped(plan.data, Blobs(joiner.state / "blobs")).samples[members.astype(int)],
+        rows[members],
     )
     network.throttle(joiner.host, "1gbit")
     wait_for((joiner.state / "blobs" / blob).exists)

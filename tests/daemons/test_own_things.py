@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import lipnode
+from testbed.lab import TINY, endless, settings, wait_for
 from tests.inputs.test_data import COLOUR, folder_of
-from tests.lab import TINY, endless, settings, wait_for
 
 PLUGIN = Path(__file__).parents[2] / "examples/plugin.py"
 
@@ -17,7 +17,12 @@ PLUGIN = Path(__file__).parents[2] / "examples/plugin.py"
 def test_a_plugin_trains_where_it_is_installed_and_other_nodes_say_why_they_stand_by(lab):
     altered = lab.root / "altered.py"
     altered.write_text(PLUGIN.read_text().replace("SiLU", "ReLU"))
-    parts = {"dataset": "spiral", "network.kind": "silu", "training.loss": "squared", "generations": 10**6}
+    parts = {
+        "dataset": "spiral",
+        "network.kind": "silu",
+        "training.loss": "squared",
+        "generations": 10**6,
+    }
     owner = lab.node("owner").start("table", *settings(TINY | parts), "--plugin", PLUGIN)
     lab.node("without").start(join=[owner])
     lab.node("different").start("--plugin", altered, join=[owner])
@@ -39,7 +44,10 @@ def test_an_installed_plugin_is_found_by_its_entry_point(lab):
     (node.home / "mine-1.dist-info/entry_points.txt").write_text("[lipnode.plugins]\nmine = mine\n")
     (node.home / "mine.py").write_text("DATASETS = {'mine': lambda data: [[1.0]]}")
     node.environment["PYTHONPATH"] = str(node.home)
-    assert "mine holds 1 usable sample" in node.run("start", "table", "--set", "dataset=mine", code=2).stderr
+    assert (
+        "mine holds 1 usable sample"
+        in node.run("start", "table", "--set", "dataset=mine", code=2).stderr
+    )
 
 
 def test_fewer_pictures_than_a_batch_then_fine_tuning_then_tidying_up(lab):
@@ -52,17 +60,34 @@ def test_fewer_pictures_than_a_batch_then_fine_tuning_then_tidying_up(lab):
         "network.width": 4,
         "score_samples": 20,
     }
-    pictures = [folder_of(lab.root / name, part) for name, part in (("old", COLOUR[:9]), ("new", COLOUR[9:]))]
+    pictures = [
+        folder_of(lab.root / name, part)
+        for name, part in (("old", COLOUR[:9]), ("new", COLOUR[9:]))
+    ]
     node.run("start", "images", "--data", pictures[0], *settings(small), "--out", "first")
     first = lipnode.load(node.home / "first")
-    assert (first.sample(2).shape, first.manifest.members[0].network.kind) == ((2, 32, 32, 3), "dcgan")
+    assert (first.sample(2).shape, first.manifest.members[0].network.kind) == (
+        (2, 32, 32, 3),
+        "dcgan",
+    )
 
     frozen = small | {"generations": 1, "training.learning_rate": 1e-9}
     for out, ancestor in ("by file", "first"), ("by id", first.manifest.run):
-        node.run("start", "images", "--data", pictures[1], *settings(frozen), "--from", ancestor, "--out", out)
+        node.run(
+            "start",
+            "images",
+            "--data",
+            pictures[1],
+            *settings(frozen),
+            "--from",
+            ancestor,
+            "--out",
+            out,
+        )
         tuned = next(lipnode.load(node.home / out).parameters())
         assert (
-            min(torch.dist(tuned, next(generator.parameters())) for generator in first.generators) < 0.1 * tuned.norm()
+            min(torch.dist(tuned, next(generator.parameters())) for generator in first.generators)
+            < 0.1 * tuned.norm()
         )
     assembled = node.run(
         "assemble",
@@ -86,7 +111,10 @@ def test_fewer_pictures_than_a_batch_then_fine_tuning_then_tidying_up(lab):
     assert first.manifest.run not in node.run("runs").stdout
     assert len(list((node.state / "blobs").iterdir())) < before
     node.run("result", "--all", "--out", "kept")
-    assert np.array_equal(lipnode.load(node.home / "kept").sample(3, 0), lipnode.load(node.home / "by id").sample(3, 0))
+    assert np.array_equal(
+        lipnode.load(node.home / "kept").sample(3, 0),
+        lipnode.load(node.home / "by id").sample(3, 0),
+    )
 
 
 def test_a_paused_machine_gives_up_its_cells_and_its_workers(lab):

@@ -21,7 +21,7 @@ from lipnode.node.store.state import StateDir
 from lipnode.node.worker.unreported import UnreportedBlobs
 from lipnode.protocol.records import Result
 from lipnode.protocol.runs import Limits, Run
-from tests.lab import wait_for
+from testbed.lab import wait_for
 
 
 def described(content):
@@ -30,7 +30,9 @@ def described(content):
         for start in range(0, len(content), PIECE_BYTES)
     ]
     blob = hashlib.sha256(content).hexdigest()
-    return Packed(blob=blob, size=len(content), pieces=pieces, space=Space(shape=(1,)), count=2, start=0)
+    return Packed(
+        blob=blob, size=len(content), pieces=pieces, space=Space(shape=(1,)), count=2, start=0
+    )
 
 
 def test_fetches_are_shared_verified_and_resumed(lab):
@@ -44,14 +46,18 @@ def test_fetches_are_shared_verified_and_resumed(lab):
     stores[1].path(small).write_bytes(b"wrights")
 
     async def fetch():
-        context = Context(NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False))
+        context = Context(
+            NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False)
+        )
         try:
             assert all([await context.links.introduce(address) for address in addresses])
             damaged, sound = sorted(context.peer.live(), key=lambda record: record.name)
             with pytest.raises(LinkError):
                 await context.transfers.fetch([small], [damaged], "wrong")
             assert (small in context.blobs, small in stores[1]) == (False, False)
-            await asyncio.gather(*(context.transfers.fetch([small], [damaged, sound], "small") for _ in range(3)))
+            await asyncio.gather(
+                *(context.transfers.fetch([small], [damaged, sound], "small") for _ in range(3))
+            )
             context.blobs.unfinished(data.blob).write_bytes(content[: PIECE_BYTES + 9])
             await DatasetFetch(context, data).whole()
             assert data.blob not in stores[1]
@@ -73,12 +79,20 @@ def test_collection_spares_results_and_open_runs_data_whatever_the_cap(tmp_path)
         results.append(state.blobs.put([b"mixture %d" % number]))
         run = Run(request=str(number) * 64, name="run", limits=Limits(1))
         store = state.store(run)
-        store.keep("request.json", Request(config=load_config("demo"), data=described(content)).encode())
+        store.keep(
+            "request.json", Request(config=load_config("demo"), data=described(content)).encode()
+        )
         store.save(
-            run, (run.stage, Result(cells=1, score=0, mixture=results[-1], picture=results[-1], log=results[-1]))
+            run,
+            (
+                run.stage,
+                Result(cells=1, score=0, mixture=results[-1], picture=results[-1], log=results[-1]),
+            ),
         )
     first, second, _ = state.runs
-    (state.runs[second].folder / "run.json").write_text(f'{{"version": 9, "from a later release": "{results[1]}"}}')
+    (state.runs[second].folder / "run.json").write_text(
+        f'{{"version": 9, "from a later release": "{results[1]}"}}'
+    )
     stray, young = state.blobs.put([b"old weights"]), state.blobs.put([b"just written"])
     for blob in (*datasets, *results, stray):
         os.utime(state.blobs.path(blob), (0, 0))
@@ -95,7 +109,10 @@ def test_a_torn_line_costs_only_itself(tmp_path):
     path = tmp_path / "log.jsonl"
     path.write_bytes(b'{"cell": 0, "generation": 2}\n{"cell": 0, "gener')
     log.append(path, b'{"cell": 1, "generation": 1}\n')
-    assert log.merge([log.read(path)] * 2) == b'{"cell": 1, "generation": 1}\n{"cell": 0, "generation": 2}\n'
+    assert (
+        log.merge([log.read(path)] * 2)
+        == b'{"cell": 1, "generation": 1}\n{"cell": 0, "generation": 2}\n'
+    )
 
 
 def test_a_workers_blobs_are_not_collected_however_long_it_takes_to_report_them(tmp_path):

@@ -20,13 +20,17 @@ COMMAND = ["start", "run.yaml", "--data", "table.csv", "--device", "cpu", "--wor
 def test_a_stored_run_opens_and_goes_on(lab, folder):
     node = lab.loner()
     shutil.copytree(folder, node.home, dirs_exist_ok=True)
-    np.testing.assert_allclose(lipnode.load(node.out).sample(4, seed=0), np.load(folder / "samples.npy"), rtol=1e-4)
+    np.testing.assert_allclose(
+        lipnode.load(node.out).sample(4, seed=0), np.load(folder / "samples.npy"), rtol=1e-4
+    )
     assert FolderFeed(node.out).describe()["frames"] == [1]
 
     stored = node.mixture
     node.run("result", "--all", "--out", "again")
     assert (node.home / "again/mixture.safetensors").read_bytes() == stored
-    assert [len(lipnode.load(path).generators) for path in (node.home / "again/generators").iterdir()] == [1, 1]
+    assert [
+        len(lipnode.load(path).generators) for path in (node.home / "again/generators").iterdir()
+    ] == [1, 1]
 
     said = node.run(*COMMAND, "--out", "out", "--set", "generations=2").stderr
     assert ("resuming" in said, "discarding" in said) == (True, False)

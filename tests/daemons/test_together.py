@@ -14,12 +14,14 @@ import torch
 from lipnode.node import trust
 from lipnode.node.mixture import file
 from lipnode.node.options import Address
-from tests.lab import endless, tiny, wait_for
+from testbed.lab import endless, tiny, wait_for
 
 
 def ask(node, method, path, body=None, headers=None, tls=None):
     connection = http.client.HTTPSConnection(
-        *Address.parse(node.address), context=tls or trust.tls_context(node.key, server=False), timeout=20
+        *Address.parse(node.address),
+        context=tls or trust.tls_context(node.key, server=False),
+        timeout=20,
     )
     try:
         connection.request(method, path, body, headers or {})
@@ -42,9 +44,15 @@ def test_a_late_joiner_fetches_everything_takes_work_and_carries_on_when_the_sta
     second.reaches(max(reached.values()) + 1)
     lab.node("visitor").run("stop", "--join", second.address)
     second.succeeds()
-    lines = [json.loads(line) for line in next(second.state.glob("runs/*/log.jsonl")).read_text().splitlines()]
+    lines = [
+        json.loads(line)
+        for line in next(second.state.glob("runs/*/log.jsonl")).read_text().splitlines()
+    ]
     for cell in handed_over:
-        assert min(e["generation"] for e in lines if (e["node"], e["cell"]) == ("second", cell)) > reached[cell]
+        assert (
+            min(e["generation"] for e in lines if (e["node"], e["cell"]) == ("second", cell))
+            > reached[cell]
+        )
 
     # The starter returns after the end, to a node that has been restarted since.
     second.start()
@@ -84,7 +92,9 @@ def test_a_dead_nodes_cells_go_on_from_replicas_and_a_suspended_one_yields(lab):
     wait_for(lambda: {entry["cell"] for entry in first.log} == {0, 1, 2, 3})
     assert min(entry["generation"] for entry in first.log if entry["cell"] in lost) > 1
     second.signal(signal.SIGCONT)
-    wait_for(lambda: sorted(first.own_cells + second.own_cells) == [0, 1, 2, 3] and second.own_cells)
+    wait_for(
+        lambda: sorted(first.own_cells + second.own_cells) == [0, 1, 2, 3] and second.own_cells
+    )
     first.run("stop")
     assert first.succeeds().mixture == second.succeeds().mixture
 
@@ -108,7 +118,13 @@ def test_what_a_daemon_refuses(lab):
     trust.create_key(lab.root / "other.pem")
     stranger = lab.node("stranger", key=lab.root / "other.pem")
     assert "the keys differ" in stranger.run("status", "--join", node.address, code=2).stderr
-    wait_for(lambda: "the keys differ" in stranger.said if stranger.process else not stranger.start(join=[node]))
+    wait_for(
+        lambda: (
+            "the keys differ" in stranger.said
+            if stranger.process
+            else not stranger.start(join=[node])
+        )
+    )
 
     code, text = ask(node, "POST", "/gossip", msgpack.packb((2, {})), {"Lipnode-From": "future"})
     assert (code, "guard" in text, "protocol 2 is not protocol 1" in text) == (409, True, True)
@@ -129,6 +145,8 @@ def test_ipv6_and_an_advertised_address(lab):
     assert first.address.startswith("[::1]:")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    lab.node("second").start("--listen", f"127.0.0.1:{port}", "--advertise", f"localhost:{port}", join=[first])
+    lab.node("second").start(
+        "--listen", f"127.0.0.1:{port}", "--advertise", f"localhost:{port}", join=[first]
+    )
     wait_for(lambda: len(first.status["nodes"]) == 2)
     assert first.status["nodes"][1]["addresses"] == [f"localhost:{port}", f"127.0.0.1:{port}"]

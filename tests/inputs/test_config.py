@@ -35,7 +35,10 @@ def test_every_preset_loads_under_its_own_name(preset):
 def test_values_as_people_type_them(tmp_path, key, spellings, value):
     for spelling in spellings:
         assert getattr(load_config("demo", [f"{key}={spelling}"]), key) == value
-        assert getattr(from_file(tmp_path, f"\ufeffextends: demo\r\n{key}: {spelling}\r\n"), key) == value
+        assert (
+            getattr(from_file(tmp_path, f"\ufeffextends: demo\r\n{key}: {spelling}\r\n"), key)
+            == value
+        )
 
 
 @pytest.mark.parametrize(
@@ -70,7 +73,12 @@ def test_one_limit_clears_the_presets_other_and_sections_merge(tmp_path):
     assert load_config("paper-lipizzaner", ["time_limit=1m"]).limits == (None, 60)
     assert load_config("mnist", ["generations=3", "time_limit=1m"]).limits == (3, 60)
     config = from_file(tmp_path, "extends: paper-spagan\ntraining:\n  batch_size: 50\nnetwork:\n")
-    assert (config.name, config.training.batch_size, config.training.opponent, config.network.latent) == (
+    assert (
+        config.name,
+        config.training.batch_size,
+        config.training.opponent,
+        config.network.latent,
+    ) == (
         "mine",
         50,
         "random",
@@ -110,11 +118,27 @@ def test_flags_beat_variables_which_beat_the_node_file(tmp_path):
         "name: file\nworkers: 3\nslots: 1e1\njoin: a, b:1\ndiscovery: no\nstate-dir: here\ndisk_cap: 1 GiB\n"
     )
     options = options_from(
-        "--node-file", str(path), "--name", "flag", env={"LIPNODE_NAME": "variable", "LIPNODE_WORKERS": "2"}
+        "--node-file",
+        str(path),
+        "--name",
+        "flag",
+        env={"LIPNODE_NAME": "variable", "LIPNODE_WORKERS": "2"},
     )
-    assert (options.name, options.workers, options.slots, options.discovery) == ("flag", 2, 10, False)
-    assert (options.join, options.state_dir, options.disk_cap) == ((("a", 7447), ("b", 1)), tmp_path / "here", 2**30)
-    for text, complaint in ("wrokers: 1", "wrokers is unknown"), ("workers: many", "workers: 'many'"):
+    assert (options.name, options.workers, options.slots, options.discovery) == (
+        "flag",
+        2,
+        10,
+        False,
+    )
+    assert (options.join, options.state_dir, options.disk_cap) == (
+        (("a", 7447), ("b", 1)),
+        tmp_path / "here",
+        2**30,
+    )
+    for text, complaint in (
+        ("wrokers: 1", "wrokers is unknown"),
+        ("workers: many", "workers: 'many'"),
+    ):
         path.write_text(text)
         with pytest.raises(InputError, match=complaint):
             options_from("--node-file", str(path))
@@ -132,10 +156,20 @@ def test_a_slurm_task_takes_its_peers_and_keeps_its_state_apart(tmp_path, monkey
     }
     first, last = (
         slurm.with_allocation(
-            {"state_dir": Path("/home/s")}, job | {"SLURM_PROCID": task, "SLURM_LOCALID": local}, True
+            {"state_dir": Path("/home/s")},
+            job | {"SLURM_PROCID": task, "SLURM_LOCALID": local},
+            True,
         )
         for task, local in ("00", "31")
     )
-    assert first["join"] == last["join"] == (("n1", first["listen"].port), ("n2", first["listen"].port))
+    assert (
+        first["join"]
+        == last["join"]
+        == (("n1", first["listen"].port), ("n2", first["listen"].port))
+    )
     assert last["listen"].port == first["listen"].port + 1
-    assert (last["state_dir"], last["workers"], last["discovery"]) == (Path("/home/s/task-3"), 1, False)
+    assert (last["state_dir"], last["workers"], last["discovery"]) == (
+        Path("/home/s/task-3"),
+        1,
+        False,
+    )

@@ -66,11 +66,23 @@ FORMS = {
     "alpha": (COLOUR, {"change": white_as_transparent}),
     "wide": (COLOUR, {"change": padded}),
     "exif": (COLOUR, {"change": lambda image: image.rotate(90), "exif": rotated_exif()}),
-    "tiff exif": (COLOUR, {"name": "{}.tif", "change": lambda image: image.rotate(90), "exif": rotated_exif()}),
+    "tiff exif": (
+        COLOUR,
+        {"name": "{}.tif", "change": lambda image: image.rotate(90), "exif": rotated_exif()},
+    ),
     "grey as colour": (GREY, {"change": lambda image: image.convert("RGB")}),
     "grey alpha": (GREY, {"change": lambda image: image.convert("LA")}),
-    "16 bits": (GREY, {"change": lambda image: Image.fromarray(np.asarray(image).astype(np.uint16) * 257)}),
-    "floats": (GREY, {"name": "{}.tiff", "change": lambda image: Image.fromarray(np.asarray(image, np.float32) / 255)}),
+    "16 bits": (
+        GREY,
+        {"change": lambda image: Image.fromarray(np.asarray(image).astype(np.uint16) * 257)},
+    ),
+    "floats": (
+        GREY,
+        {
+            "name": "{}.tiff",
+            "change": lambda image: Image.fromarray(np.asarray(image, np.float32) / 255),
+        },
+    ),
 }
 
 
@@ -84,7 +96,9 @@ def test_pictures_as_they_come_give_the_clean_result(tmp_path, form):
 
 def test_a_rotated_jpeg_comes_upright(tmp_path):
     ramp = np.broadcast_to(np.arange(0, 256, 8, dtype=np.uint8)[:, None, None], (2, 32, 32, 1))
-    folder_of(tmp_path, ramp, "{}.jpeg", lambda image: image.rotate(90), exif=rotated_exif(), quality=95)
+    folder_of(
+        tmp_path, ramp, "{}.jpeg", lambda image: image.rotate(90), exif=rotated_exif(), quality=95
+    )
     assert np.abs(packed(tmp_path).samples.numpy().astype(int) - ramp).max() < 4
 
 
@@ -148,7 +162,9 @@ def test_an_archives_paths_never_escape_and_bombs_are_refused(tmp_path, caplog):
     assert (packed(tmp_path / "sly.tar").samples.numpy() == COLOUR[0]).all()
     assert not list(tmp_path.parent.rglob("escaped.png"))
 
-    with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(
+        tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
         archive.writestr("a.png", picture)
         archive.filelist[0].file_size = 2**31
     with pytest.raises(InputError, match="times its size"):
@@ -184,7 +200,11 @@ def test_arrays_of_images(tmp_path, array, expected):
 def write_idx(folder, name="{}-idx{}-ubyte", compress=bytes, split="train"):
     folder.mkdir(parents=True, exist_ok=True)
     for what, array in ("images", GREY[:, :28, :28, 0]), ("labels", LABELS):
-        content = bytes([0, 0, 8, array.ndim]) + struct.pack(f">{array.ndim}I", *array.shape) + array.tobytes()
+        content = (
+            bytes([0, 0, 8, array.ndim])
+            + struct.pack(f">{array.ndim}I", *array.shape)
+            + array.tobytes()
+        )
         (folder / name.format(f"{split}-{what}", array.ndim)).write_bytes(compress(content))
 
 
@@ -218,11 +238,16 @@ def test_cifar10_in_both_its_formats_and_no_pickle_runs(tmp_path):
     for kind in "py", "bin":
         (folder := tmp_path / kind / f"cifar-10-batches-{kind}").mkdir(parents=True)
         if kind == "py":
-            (folder / "data_batch_1").write_bytes(pickle.dumps({"data": rows, "labels": LABELS.tolist()}, 3))
+            (folder / "data_batch_1").write_bytes(
+                pickle.dumps({"data": rows, "labels": LABELS.tolist()}, 3)
+            )
         else:
             np.c_[LABELS, rows].tofile(folder / "data_batch_1.bin")
         dataset = packed(tmp_path / kind, "cifar10")
-        assert (np.array_equal(dataset.samples, COLOUR), np.array_equal(dataset.labels, LABELS)) == (True, True)
+        assert (
+            np.array_equal(dataset.samples, COLOUR),
+            np.array_equal(dataset.labels, LABELS),
+        ) == (True, True)
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps(print))
     with pytest.raises(InputError, match=r"refers to builtins\.print"):
         packed(tmp_path, "cifar10")
@@ -254,7 +279,10 @@ def test_celeba_is_cropped_to_the_centre(tmp_path):
 def test_tables_as_they_are_saved(tmp_path, text):
     (tmp_path / "t.csv").write_bytes(text.encode())
     dataset = packed(tmp_path / "t.csv")
-    assert (dataset.space.columns, dataset.samples.tolist()) == (("a", "b"), [[1.5, -2], [3.25, 4000]])
+    assert (dataset.space.columns, dataset.samples.tolist()) == (
+        ("a", "b"),
+        [[1.5, -2], [3.25, 4000]],
+    )
     assert dataset.batch(torch.arange(2)).tolist() == [[-1, -1], [1, 1]]
 
 
@@ -287,4 +315,6 @@ def test_a_share_is_read_an_epoch_at_a_time_from_any_position(size):
     share = Share(torch.arange(size) * 2, seed=1)
     stream = share.read(0, 3 * size)
     assert all(torch.equal(epoch.sort().values, share.rows) for epoch in stream.view(3, size))
-    assert torch.equal(Share(share.rows, seed=1).read(size - 1, size + 1), stream[size - 1 : 2 * size])
+    assert torch.equal(
+        Share(share.rows, seed=1).read(size - 1, size + 1), stream[size - 1 : 2 * size]
+    )

@@ -16,8 +16,8 @@ from lipnode.node.gan import statedict
 from lipnode.node.mixture import file
 from lipnode.node.scoring.scorer import ProfileMeta
 from lipnode.protocol import gossip
+from testbed.simulation.schedules import play
 from tests.mixtures.making import random_mixture
-from tests.simulation.schedules import play
 
 META = ProfileMeta(scorer="any")
 
@@ -26,9 +26,13 @@ META = ProfileMeta(scorer="any")
 def tensors(draw):
     shape = draw(st.lists(st.integers(0, 4), max_size=4))
     dtype = draw(
-        st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.bool])
+        st.sampled_from(
+            [torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.int64, torch.bool]
+        )
     )
-    tensor = (9 * torch.randn(shape, generator=torch.Generator().manual_seed(draw(st.integers(0, 9))))).to(dtype)
+    tensor = (
+        9 * torch.randn(shape, generator=torch.Generator().manual_seed(draw(st.integers(0, 9))))
+    ).to(dtype)
     views = [lambda t: t, lambda t: t.expand(2, *t.shape), lambda t: t.transpose(0, -1)]
     return draw(st.sampled_from([*views, lambda t: t[::2] if t.ndim else t]))(tensor)
 
@@ -55,7 +59,9 @@ def test_a_large_tensor_travels_in_small_bins(scratch):
 
 
 def test_a_false_size_allocates_nothing(scratch):
-    scratch.write_bytes(msgpack.packb({"version": 1, "meta": {}, "tensors": [["w", "float32", [2**30, 2**30]]]}))
+    scratch.write_bytes(
+        msgpack.packb({"version": 1, "meta": {}, "tensors": [["w", "float32", [2**30, 2**30]]]})
+    )
     with pytest.raises(DamagedError, match="declares more"):
         statedict.decode(scratch, ProfileMeta)
 
@@ -85,13 +91,20 @@ def refusals(read, error, inputs):
 
 def test_the_message_reader_raises_only_its_own_error():
     process = play(1).processes[0]
-    message = process.peer.answer(gossip.Gossip(sender="0" * 12, digest=(("0" * 12, 0, 0),)), process.clock)
-    assert refusals(gossip.decode, gossip.ProtocolError, mutations(gossip.encode(message), 5000)) > 2500
+    message = process.peer.answer(
+        gossip.Gossip(sender="0" * 12, digest=(("0" * 12, 0, 0),)), process.clock
+    )
+    assert (
+        refusals(gossip.decode, gossip.ProtocolError, mutations(gossip.encode(message), 5000))
+        > 2500
+    )
 
 
 def test_the_blob_reader_raises_only_its_own_error(scratch):
     original = b"".join(
-        statedict.encode(META, {"a": torch.ones(2, 3), "b": torch.ones(0), "c": torch.tensor(1).bfloat16()})
+        statedict.encode(
+            META, {"a": torch.ones(2, 3), "b": torch.ones(0), "c": torch.tensor(1).bfloat16()}
+        )
     )
 
     def read(data):
@@ -119,7 +132,10 @@ def test_the_mixture_reader_raises_only_its_own_error(scratch):
             lambda manifest: manifest["members"][0]["network"].update(width=16_000, kind="dcgan"),
             "not a whole|needs images",
         ),
-        (lambda manifest: manifest["members"][0]["network"].update(kind="os:system"), "install its plugin"),
+        (
+            lambda manifest: manifest["members"][0]["network"].update(kind="os:system"),
+            "install its plugin",
+        ),
         (lambda manifest: manifest["members"][0].update(weight=0.5), "sum to 1"),
     ],
 )

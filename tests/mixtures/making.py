@@ -14,11 +14,16 @@ PLANE = Space(shape=(2,), shift=(0, 0), scale=(1, 1), columns=("x", "y, m"))
 def random_mixture(weights, space=PLANE, kinds=("perceptron",)):
     """On the plane, member i's samples lie near x = 100 i."""
     torch.manual_seed(0)
-    networks = [Network(kind=kinds[n % len(kinds)], width=8, latent=3 + n % 2) for n in range(len(weights))]
+    networks = [
+        Network(kind=kinds[n % len(kinds)], width=8, latent=3 + n % 2) for n in range(len(weights))
+    ]
     generators = [build_generator(network, space) for network in networks]
     for number, generator in enumerate(generators if space is PLANE else ()):
         generator[-1].bias.data[0] = 100 * number
-    members = [Member(network=network, weight=weight) for network, weight in zip(networks, weights, strict=True)]
+    members = [
+        Member(network=network, weight=weight)
+        for network, weight in zip(networks, weights, strict=True)
+    ]
     return Mixture(Manifest(space=space, members=members), generators)
 
 
@@ -27,7 +32,9 @@ def random_pool(size, seed, classes=5, features=4):
     source = torch.Generator().manual_seed(seed)
 
     def profile(spread):
-        shift, bias = (spread * torch.randn(width, generator=source) for width in (features, classes))
+        shift, bias = (
+            spread * torch.randn(width, generator=source) for width in (features, classes)
+        )
         points = torch.randn(400, features, generator=source) * (0.3 * shift.flip(0)).exp() + shift
         return Profile.of([(points, 3 * torch.randn(400, classes, generator=source) + 2 * bias)])
 

@@ -48,16 +48,23 @@ def test_proportions_are_exact_shuffled_and_repeatable_across_blocks(device):
     assert (sources[-2000:].bincount() / 2000).tolist() == pytest.approx([0.5, 0.3, 0.2], abs=0.04)
     assert len(samples.unique(dim=0)) > 149_000
     assert torch.equal(samples, mixture.sample(150_000, seed=1).cpu())
-    assert (mixture.sample(1000, 1, exact=False)[:, 0] / 100).round().long().bincount().tolist() != [500, 300, 200]
+    assert (
+        mixture.sample(1000, 1, exact=False)[:, 0] / 100
+    ).round().long().bincount().tolist() != [500, 300, 200]
 
 
 def test_samples_in_every_form(tmp_path):
-    images = saved(random_mixture([0.5, 0.5], Space(shape=(8, 8, 3)), ("dcgan", "perceptron")), tmp_path / "images")
+    images = saved(
+        random_mixture([0.5, 0.5], Space(shape=(8, 8, 3)), ("dcgan", "perceptron")),
+        tmp_path / "images",
+    )
     for out in "a.npy", "sheet.PNG", "folder", "walk.gif":
         run("sample", images, "-n", 9, "--seed", 4, "--out", out)
     array = np.load("a.npy")
     assert np.array_equal(array, lipnode.load(images).sample(9, seed=4))
-    assert np.array_equal([Image.open(path) for path in sorted((tmp_path / "folder").iterdir())], array)
+    assert np.array_equal(
+        [Image.open(path) for path in sorted((tmp_path / "folder").iterdir())], array
+    )
     assert (Image.open("walk.gif").n_frames, Image.open("sheet.PNG").mode) == (48, "RGB")
     for out, complaint in ("folder", "already"), ("a.csv", "must end in"):
         with pytest.raises(lipnode.InputError, match=complaint):
@@ -67,7 +74,9 @@ def test_samples_in_every_form(tmp_path):
     run("sample", table, "-n", 5, "--out", "t.csv")
     header, *rows = csv.reader((tmp_path / "t.csv").read_text().splitlines())
     assert header == ["x", "y, m"]
-    np.testing.assert_allclose(np.array(rows, float), lipnode.load(table).sample(5, seed=0), rtol=1e-6)
+    np.testing.assert_allclose(
+        np.array(rows, float), lipnode.load(table).sample(5, seed=0), rtol=1e-6
+    )
 
 
 def test_an_export_runs_with_torch_alone(tmp_path):
@@ -76,7 +85,9 @@ def test_an_export_runs_with_torch_alone(tmp_path):
         generator[-3].bias.data.fill_(number - 1)
     run("export", saved(mixture, tmp_path / "m"), "--out", "program")
     barred = "import sys, runpy; sys.modules['lipnode'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    subprocess.run([sys.executable, "-c", barred, "program/sample.py", "2000", "out.pt"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", barred, "program/sample.py", "2000", "out.pt"], check=True
+    )
     theirs, ours = torch.load("out.pt").float(), mixture.sample(2000, seed=0).float()
     assert (theirs.mean(0) - ours.mean(0)).abs().max() < 8
     assert theirs.std().item() == pytest.approx(ours.std().item(), rel=0.05)
@@ -101,18 +112,43 @@ def test_assembling_from_sources_of_every_kind(tmp_path):
     (tmp_path / "old/mixture.yml").write_text("generator-127.0.0.1-5000.pkl: 1.0\n")
     common = ("--data", "ring8", "--samples", 500)
     report = json.loads(
-        run("assemble", "pool", "old/mixture.yml", "pool/generator-1.pkl", *common, "--out", "m.safetensors", "--json")
+        run(
+            "assemble",
+            "pool",
+            "old/mixture.yml",
+            "pool/generator-1.pkl",
+            *common,
+            "--out",
+            "m.safetensors",
+            "--json",
+        )
     )
     assert report["pool"] == 10
-    nearest = np.linalg.norm(lipnode.load("m.safetensors").sample(800, 0).numpy()[:, None] - RING8, axis=2).argmin(1)
+    nearest = np.linalg.norm(
+        lipnode.load("m.safetensors").sample(800, 0).numpy()[:, None] - RING8, axis=2
+    ).argmin(1)
     assert np.bincount(nearest) / 800 == pytest.approx(1 / 8, abs=0.03)
 
-    again = lipnode.assemble("m.safetensors", "ring8", "two.safetensors", objective="tvd", max_size=2, samples=500)
+    again = lipnode.assemble(
+        "m.safetensors", "ring8", "two.safetensors", objective="tvd", max_size=2, samples=500
+    )
     assert len(again.generators) == len(lipnode.load("two.safetensors").generators) == 2
-    assert "proven optimal" in run("assemble", "pool", *common, "--size", 2, "--objective", "tvd", "--out", "x")
+    assert "proven optimal" in run(
+        "assemble", "pool", *common, "--size", 2, "--objective", "tvd", "--out", "x"
+    )
     front = json.loads(
         run(
-            "assemble", "old", "two.safetensors", *common, "--pareto", "f.png", "--pick", 1, "--out", "p", "--json"
+            "assemble",
+            "old",
+            "two.safetensors",
+            *common,
+            "--pareto",
+            "f.png",
+            "--pick",
+            1,
+            "--out",
+            "p",
+            "--json",
         ).splitlines()[0]
     )
     assert front["front"][1]["generators"] == len(lipnode.load("p").generators)
@@ -144,7 +180,9 @@ def test_the_papers_classifier_class_weights_and_named_networks(tmp_path):
     torch.manual_seed(0)
     torch.save(PapersClassifier().state_dict(), "mnist_cnn.pkl")
     np.save("digits.npy", np.random.default_rng(0).integers(256, size=(50, 28, 28), dtype=np.uint8))
-    torch.save(build_generator(Network(kind="dcgan", width=4, latent=7), DIGITS).state_dict(), "conv.pt")
+    torch.save(
+        build_generator(Network(kind="dcgan", width=4, latent=7), DIGITS).state_dict(), "conv.pt"
+    )
     torch.save(perceptron_at(RING8[0]), "points.pkl")
     torch.save({"code": print}, "code.pkl")
     common = ("--data", "digits.npy", "--scorer", "mnist_cnn.pkl", "--samples", 50)

@@ -11,7 +11,7 @@ from torch_fidelity.metric_isc import isc_features_to_metric
 from torch_fidelity.metric_kid import kid_features_to_metric
 from torch_fidelity.metric_prc import prc_features_to_metric
 
-from lipnode.cli.loading import open_judge
+from lipnode.api.loading import open_judge
 from lipnode.node.assembly.objective import Objective
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
@@ -32,7 +32,8 @@ from tests.mixtures.making import random_mixture, random_pool
 def features(count, width, shift=0.0, seed=0):
     source = torch.Generator().manual_seed(seed)
     return (
-        torch.randn(count, width, generator=source).double() @ torch.randn(width, width, generator=source).double()
+        torch.randn(count, width, generator=source).double()
+        @ torch.randn(width, width, generator=source).double()
         + shift
     )
 
@@ -44,8 +45,12 @@ def profile(points):
 @pytest.mark.parametrize("count", [500, 10])
 def test_fid_agrees_with_torch_fidelity_even_with_fewer_samples_than_features(count):
     real, fake = features(count, 24), features(count, 24, 0.5, seed=1)
-    (expected,) = fid_statistics_to_metric(*map(fid_features_to_statistics, (real, fake)), verbose=False).values()
-    assert Reference(profile(real).unbiased()).fid(profile(fake).unbiased()) == pytest.approx(expected, rel=1e-5)
+    (expected,) = fid_statistics_to_metric(
+        *map(fid_features_to_statistics, (real, fake)), verbose=False
+    ).values()
+    assert Reference(profile(real).unbiased()).fid(profile(fake).unbiased()) == pytest.approx(
+        expected, rel=1e-5
+    )
     assert Reference(profile(real)).fid(profile(real)) == pytest.approx(0, abs=1e-4)
 
 
@@ -55,7 +60,9 @@ def test_the_other_figures_agree_with_torch_fidelity():
         isc_features_to_metric(fake, splits=1)["inception_score_mean"]
     )
     kid = kid_features_to_metric(real, fake, kid_subsets=1, kid_subset_size=1500, verbose=False)
-    assert neighbours.kernel_distance(real, fake) == pytest.approx(kid["kernel_inception_distance_mean"], rel=1e-6)
+    assert neighbours.kernel_distance(real, fake) == pytest.approx(
+        kid["kernel_inception_distance_mean"], rel=1e-6
+    )
     theirs = prc_features_to_metric(fake, real, verbose=False)
     assert neighbours.precision_and_recall(real, fake) == pytest.approx(
         (theirs["precision"], theirs["recall"]), abs=2e-3
@@ -73,7 +80,10 @@ def test_a_mixtures_profile_is_that_of_its_samples_together():
 def test_slopes_are_the_derivatives(term):
     pool, reference = random_pool(6, seed=0)
     smooth = Objective(pool, reference, {term: 2}).smooth
-    assert check_grad(lambda w: smooth(pool, w)[0], lambda w: smooth(pool, w)[1], np.full(6, 1 / 6)) < 1e-4
+    assert (
+        check_grad(lambda w: smooth(pool, w)[0], lambda w: smooth(pool, w)[1], np.full(6, 1 / 6))
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize("floors", [0, 0.3, 0.95])
@@ -89,27 +99,43 @@ def test_weights_reach_the_optimum_even_where_no_weight_at_all_would_score_bette
         weights = minimise_on_simplex(distance, even, floors * even)
         slope = distance(weights)[1]
         # A convex function lies above its tangent plane, which bounds what any other weights could gain.
-        assert slope @ (weights - floors * even) - (1 - floors) * slope.min() < 1e-3 * distance(even)[0], seed
+        assert (
+            slope @ (weights - floors * even) - (1 - floors) * slope.min()
+            < 1e-3 * distance(even)[0]
+        ), seed
         assert weights.sum() == pytest.approx(1)
 
 
 def test_one_wide_blob_does_not_pass_for_25_modes():
-    scorer, rng = open_judge("grid25", "auto", None, "train", "cpu").scorer, np.random.default_rng(1)
-    modes, blob = GRID25[rng.integers(25, size=5000)] + rng.normal(0, 0.05, (5000, 2)), rng.normal(0, 8**0.5, (5000, 2))
-    good, bad = (scorer.reference.fid(scorer.profile([torch.tensor(points / 8**0.5)])) for points in (modes, blob))
+    scorer, rng = (
+        open_judge("grid25", "auto", None, "train", "cpu").scorer,
+        np.random.default_rng(1),
+    )
+    modes, blob = (
+        GRID25[rng.integers(25, size=5000)] + rng.normal(0, 0.05, (5000, 2)),
+        rng.normal(0, 8**0.5, (5000, 2)),
+    )
+    good, bad = (
+        scorer.reference.fid(scorer.profile([torch.tensor(points / 8**0.5)]))
+        for points in (modes, blob)
+    )
     assert bad > 30 * good
 
 
 def test_the_classifier_learns_the_shapes_and_is_cached():
     judge = open_judge("shapes", "auto", None, "train", "cpu")
     rows = judge.dataset.some_rows(1000)
-    assert (judge.scorer(judge.dataset.batch(rows))[1].argmax(1) == judge.dataset.labels[rows]).float().mean() > 0.99
+    assert (
+        judge.scorer(judge.dataset.batch(rows))[1].argmax(1) == judge.dataset.labels[rows]
+    ).float().mean() > 0.99
     assert open_judge("shapes", "classifier", None, "train", "cpu").scorer.name == judge.scorer.name
 
 
 def test_threads_change_no_bit_of_a_scorer(tmp_path):
     shapes = Dataset.open(pack(DataSettings(dataset="shapes"), None)[0])
-    one, three = (scorer_for(replace(shapes, threads=n), str(n), "random", tmp_path).encode() for n in (1, 3))
+    one, three = (
+        scorer_for(replace(shapes, threads=n), str(n), "random", tmp_path).encode() for n in (1, 3)
+    )
     assert b"".join(one) == b"".join(three)
 
 
@@ -136,7 +162,9 @@ def test_a_nudge_only_shifts_and_blanks_what_comes_in():
     torch.manual_seed(0)
     image = torch.rand(3, 28, 24)
     padded = torch.nn.functional.pad(image, (2, 2, 2, 2))
-    shifts = torch.stack([padded[:, top : top + 28, left : left + 24] for top in range(5) for left in range(5)])
+    shifts = torch.stack(
+        [padded[:, top : top + 28, left : left + 24] for top in range(5) for left in range(5)]
+    )
     matches = (nudge(image.expand(2, 150, -1, -1, -1))[:, :, None] == shifts).flatten(3).all(3)
     assert matches.any(2).all()
     assert matches.flatten(0, 1).any(0).all()
@@ -155,11 +183,12 @@ def test_inception_gives_torch_fidelitys_own_figures(tmp_path, monkeypatch):
     mixture = random_mixture([1.0], Space(shape=(32, 32, 3)))
     real = torch.randint(256, (6, 32, 32, 3), dtype=torch.uint8)
     np.save(tmp_path / "real.npy", real.numpy())
-    found = Evaluator(open_judge(tmp_path / "real.npy", f"inception:{weights}", None, "train", "cpu")).figures(
-        mixture, 6, 0
-    )
+    found = Evaluator(
+        open_judge(tmp_path / "real.npy", f"inception:{weights}", None, "train", "cpu")
+    ).figures(mixture, 6, 0)
     ours, theirs = (
-        fid_features_to_statistics(network(x.permute(0, 3, 1, 2))[0].double()) for x in (mixture.sample(6, 0), real)
+        fid_features_to_statistics(network(x.permute(0, 3, 1, 2))[0].double())
+        for x in (mixture.sample(6, 0), real)
     )
     expected = fid_statistics_to_metric(ours, theirs, verbose=False)[torch_fidelity.KEY_METRIC_FID]
     assert found.fid == pytest.approx(expected, rel=1e-3)
@@ -170,9 +199,12 @@ def test_without_a_download_the_error_names_the_way_out(tmp_path, monkeypatch):
         raise OSError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8))
+    np.save(
+        tmp_path / "x.npy",
+        np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8),
+    )
     with pytest.raises(InputError, match="scorer=random"):
         open_judge(tmp_path / "x.npy", "auto", None, "train", "cpu")
-    assert open_judge(tmp_path / "x.npy", "random", None, "train", "cpu").scorer.reference.variance == pytest.approx(
-        95, rel=0.01
-    )
+    assert open_judge(
+        tmp_path / "x.npy", "random", None, "train", "cpu"
+    ).scorer.reference.variance == pytest.approx(95, rel=0.01)

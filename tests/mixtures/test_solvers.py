@@ -34,7 +34,10 @@ def least_tvd(goal, members, floor):
 def test_exact_tvd_equals_brute_force(seed, pool, most, fixed):
     goal, size = objective(pool, seed), Size(most, fixed)
     found = methods.solve(goal, "exact", size)
-    best = min(least_tvd(goal, members, size.floor) for members in itertools.combinations(range(pool), most))
+    best = min(
+        least_tvd(goal, members, size.floor)
+        for members in itertools.combinations(range(pool), most)
+    )
     assert found.value == pytest.approx(best, abs=1e-6) == goal(found.members, found.weights)
     assert found.is_proven
     assert len(found.members) == most if fixed else len(found.members) <= most
@@ -54,7 +57,9 @@ def test_highs_proves_what_is_too_large_to_list():
 def test_exact_fid_is_at_least_as_good_as_a_fine_grid(seed, most):
     goal = objective(4, seed, "fid")
     found = methods.solve(goal, "exact", Size(most))
-    grid = min(goal(range(4), weights) for weights in simplex(4, 16) if np.count_nonzero(weights) <= most)
+    grid = min(
+        goal(range(4), weights) for weights in simplex(4, 16) if np.count_nonzero(weights) <= most
+    )
     assert grid - 0.05 < found.value <= grid + 1e-6
     assert found.is_proven
 
@@ -75,7 +80,9 @@ def test_among_tvd_ties_the_lower_fid_wins(size):
     goal = objective(6, seed=3)
     goal.pool.histogram[:] = goal.target
     found, by_fid = methods.solve(goal, "exact", size), goal.with_terms({"fid": 1})
-    assert by_fid(found.members, found.weights) == pytest.approx(methods.solve(by_fid, "exact", size).value, rel=0.05)
+    assert by_fid(found.members, found.weights) == pytest.approx(
+        methods.solve(by_fid, "exact", size).value, rel=0.05
+    )
 
 
 @pytest.mark.parametrize("term", ["tvd", "fid", "is"])
@@ -101,7 +108,10 @@ def test_every_method_keeps_its_budget_and_size_and_never_beats_exact(term, meth
 def test_evolution_beats_random_search(method, size):
     def median(name):
         return np.median(
-            [methods.solve(objective(60, 0, classes=10), name, size, 3000, seed=seed).value for seed in range(5)]
+            [
+                methods.solve(objective(60, 0, classes=10), name, size, 3000, seed=seed).value
+                for seed in range(5)
+            ]
         )
 
     assert median(method) < 0.8 * median("random")
@@ -125,5 +135,6 @@ def test_no_point_of_the_front_is_beaten_and_it_repeats():
     assert front == again
     assert {point.parameters for point in front} == {10, 20, 30}
     assert not any(
-        all(map(float.__le__, map(float, a[:3]), map(float, b[:3]))) for a, b in itertools.permutations(front, 2)
+        all(map(float.__le__, map(float, a[:3]), map(float, b[:3])))
+        for a, b in itertools.permutations(front, 2)
     )

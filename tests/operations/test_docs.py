@@ -28,10 +28,16 @@ def test_every_command_and_node_option_is_in_the_manual():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_commands_take_their_options(page):
     text = page.read_text()
-    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    assert [
+        link
+        for link in re.findall(r"\]\((?!http)([^)#]+)", text)
+        if not (page.parent / link).exists()
+    ] == []
     for name, rest in re.findall(r"(?:^|`|/run )lipnode ([a-z]+)([^`\n]*)", text, re.MULTILINE):
         if "--" in rest:
             known = {
-                flag for option in lipnode.commands[name].params for flag in (*option.opts, *option.secondary_opts)
+                flag
+                for option in lipnode.commands[name].params
+                for flag in (*option.opts, *option.secondary_opts)
             }
             assert set(re.findall(r"--[a-z-]+", rest)) <= known

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import tiny
+from testbed.lab import tiny
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,10 +20,21 @@ def test_an_installed_copy_trains(lab, source):
     if source == "wheel":  # Built from the sdist, which tests that too.
         subprocess.run(["git", "clone", "--quiet", ROOT, lab.root / "clone"], check=True)
         subprocess.run(
-            [sys.executable, "-m", "build", "--no-isolation", "-o", lab.root, lab.root / "clone"], check=True
+            [sys.executable, "-m", "build", "--no-isolation", "-o", lab.root, lab.root / "clone"],
+            check=True,
         )
         (requirement,) = lab.root.glob("*.whl")
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target", site]
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        site,
+    ]
     subprocess.run([*install, requirement], check=True)
     expected = [
         path
@@ -31,10 +42,14 @@ def test_an_installed_copy_trains(lab, source):
         for path in (ROOT / folder).rglob("*.*")
         if path.suffix != ".pyc"
     ]
-    assert [path for path in expected if not (site / "lipnode" / path.relative_to(ROOT)).is_file()] == []
+    assert [
+        path for path in expected if not (site / "lipnode" / path.relative_to(ROOT)).is_file()
+    ] == []
     node.environment["PYTHONPATH"] = os.fspath(site)
     where = subprocess.run(
-        [sys.executable, "-c", "import lipnode; print(lipnode.__file__)"], env=node.environment, capture_output=True
+        [sys.executable, "-c", "import lipnode; print(lipnode.__file__)"],
+        env=node.environment,
+        capture_output=True,
     )
     assert where.stdout.startswith(bytes(site))
     assert node.train(*tiny(grid="1x1", generations=1)).mixture

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lipnode.cli.panel import render
 from lipnode.node import trust
-from tests.lab import LIPNODE, endless, wait_for
+from testbed.lab import LIPNODE, endless, wait_for
 
 SLY = "<img src=x onerror=alert(1)>[red]"
 
@@ -44,14 +44,25 @@ def test_a_run_can_be_watched_live_and_afterwards(lab):
     node = lab.loner().start(*endless(), "--name", SLY, "--metrics", metrics).reaches(3)
     exposed = fetch(f"http://{metrics}/metrics")
     assert "lipnode_cells 4\n" in exposed
-    assert len(re.findall(r'^lipnode_cell_generation\{run="\w+",cell="\d"\} [1-9]', exposed, re.MULTILINE)) == 4
+    assert (
+        len(
+            re.findall(
+                r'^lipnode_cell_generation\{run="\w+",cell="\d"\} [1-9]', exposed, re.MULTILINE
+            )
+        )
+        == 4
+    )
     console = Console(file=io.StringIO(), width=120, height=50)
     console.print(render(node.status, console))
     assert f"{SLY}: 1 CPU core, 4 cells" in console.file.getvalue()
     assert len(re.findall(r"niche \d, gen \d", console.file.getvalue())) == 4
 
     with sync_playwright() as driver:
-        page, errors, requests = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(), [], []
+        page, errors, requests = (
+            driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
+            [],
+            [],
+        )
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: requests.append(request.url))
         expect.set_options(timeout=30_000)
@@ -89,21 +100,25 @@ def test_a_run_can_be_watched_live_and_afterwards(lab):
 def test_doctor_names_each_cause(network, lab):
     trust.create_key(lab.root / "other.pem")
     stranger = lab.node("stranger", network.host(), lab.root / "other.pem").start()
-    walled, patient = lab.node("walled", network.host()).start(), lab.node("patient", network.host())
+    walled, patient = (
+        lab.node("walled", network.host()).start(),
+        lab.node("patient", network.host()),
+    )
     wait_for(lambda: walled.address and stranger.address)
     assert re.search(r"ok +walled .* answers", patient.run("doctor", code=1).stdout)
 
     walled.host.filter(rules=["tcp dport 7447 reject"])
     lab.key.chmod(0o644)
     found = patient.run("doctor", code=1).stdout
-    assert all(re.search(cause, found) for cause in ("stranger .* keys differ", "walled .* TCP port 7447", "chmod 600"))
+    assert all(
+        re.search(cause, found)
+        for cause in ("stranger .* keys differ", "walled .* TCP port 7447", "chmod 600")
+    )
 
     patient.host.filter(rules=["udp dport 5353 drop"])
     assert "multicast is blocked" in patient.run("doctor", code=1).stdout
 
-    squat = (
-        "import socket as s; t = s.create_server(('', 7447)); u = s.socket(type=2); u.bind(('', 5353)); input('\\n')"
-    )
+    squat = "import socket as s; t = s.create_server(('', 7447)); u = s.socket(type=2); u.bind(('', 5353)); input('\\n')"  # noqa: E501
     with subprocess.Popen(
         [*patient.prefix, LIPNODE[0], "-uc", squat], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as squatter:

@@ -12,9 +12,12 @@ import psutil
 import pytest
 
 from lipnode.node.mixture import file
-from tests.lab import endless, wait_for
+from testbed.lab import endless, wait_for
 
-pytestmark = [pytest.mark.hosts, pytest.mark.skipif(not shutil.which("slurmctld"), reason="Slurm is not installed")]
+pytestmark = [
+    pytest.mark.hosts,
+    pytest.mark.skipif(not shutil.which("slurmctld"), reason="Slurm is not installed"),
+]
 
 CONFIG = """
 ClusterName=test
@@ -43,7 +46,9 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
     (lab.root / "hosts").write_text(
         "127.0.0.1 localhost\n" + "".join(f"{host.ip} host{host.number}\n" for host in hosts)
     )
-    environment = {key: value for key, value in user.environment.items() if not key.startswith("LIPNODE_")}
+    environment = {
+        key: value for key, value in user.environment.items() if not key.startswith("LIPNODE_")
+    }
     environment |= {
         "SLURM_CONF": str(lab.root / "slurm.conf"),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -72,7 +77,9 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
 
     def submit(*arguments):
         script = Path(__file__).parents[2] / "examples/train.sbatch"
-        return run("sbatch", "--parsable", "--nodes=2", "--cpus-per-task=1", script, *arguments).strip()
+        return run(
+            "sbatch", "--parsable", "--nodes=2", "--cpus-per-task=1", script, *arguments
+        ).strip()
 
     def stored():
         paths = user.home.glob("lipnode-state/task-*/runs/*/log.jsonl")
@@ -91,7 +98,11 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
         assert {entry["node"] for entry in stored()} == {"host1-0", "host2-1"}
         submit(*endless(generations=limit))
         wait_for(lambda: not run("squeue", "-h"))
-        assert len(stored()) >= 4 * limit == len((user.home / "runs/ring8/log.jsonl").read_text().splitlines())
+        assert (
+            len(stored())
+            >= 4 * limit
+            == len((user.home / "runs/ring8/log.jsonl").read_text().splitlines())
+        )
         assert len(list(user.home.glob("runs/*"))) == 1
         assert not file.load(user.home / "runs/ring8").manifest.missing_cells
         assert "repeat the command to resume" in (user.home / f"slurm-{job}.out").read_text()
@@ -99,7 +110,8 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
         print(*(path.read_text() for path in user.home.glob("slurm-*.out")))
         # Slurm detaches its job steps, but they stay in the namespaces that this test made.
         listed = [
-            subprocess.run(["ip", "netns", "pids", host.namespace], capture_output=True, text=True) for host in hosts
+            subprocess.run(["ip", "netns", "pids", host.namespace], capture_output=True, text=True)
+            for host in hosts
         ]
         for pid in (int(pid) for each in listed for pid in each.stdout.split()):
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -9,14 +9,17 @@ from pathlib import Path
 import pytest
 
 from lipnode.cli import units
-from tests.lab import LIPNODE, tiny, wait_for
+from testbed.lab import LIPNODE, tiny, wait_for
 
-needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+needs_systemd = pytest.mark.skipif(
+    not shutil.which("systemd-analyze"), reason="systemd is not installed"
+)
 
 
 @needs_systemd
 @pytest.mark.parametrize(
-    ("kind", "name"), [("system", "lipnode.service"), ("gpu", "lipnode@0.service"), ("user", "lipnode.service")]
+    ("kind", "name"),
+    [("system", "lipnode.service"), ("gpu", "lipnode@0.service"), ("user", "lipnode.service")],
 )
 def test_units_verify_even_under_an_awkward_path(tmp_path, kind, name):
     python = tmp_path / "100% $odd; place" / "python"
@@ -30,7 +33,9 @@ def test_units_verify_even_under_an_awkward_path(tmp_path, kind, name):
     assert (verified.returncode, verified.stderr) == (0, "")
     if kind != "user":
         rated = subprocess.run(
-            ["systemd-analyze", "security", "--offline=true", tmp_path / name], capture_output=True, text=True
+            ["systemd-analyze", "security", "--offline=true", tmp_path / name],
+            capture_output=True,
+            text=True,
         )
         assert float(re.search(r"exposure level for \S+: ([\d.]+)", rated.stdout)[1]) <= 3.0
 
@@ -46,7 +51,10 @@ def test_the_notify_protocol(lab):
         manager.bind(f"\0lipnode-test-{os.getpid()}")
         manager.settimeout(30)
         node = lab.loner()
-        node.environment |= {"NOTIFY_SOCKET": f"@lipnode-test-{os.getpid()}", "WATCHDOG_USEC": "1000000"}
+        node.environment |= {
+            "NOTIFY_SOCKET": f"@lipnode-test-{os.getpid()}",
+            "WATCHDOG_USEC": "1000000",
+        }
         node.start()
         assert manager.recv(999) == b"READY=1"
         assert node.status["nodes"]
@@ -88,7 +96,8 @@ def test_the_system_unit_trains_under_a_real_systemd_for_a_member_of_its_group(n
     if hierarchy is None:
         pytest.skip("no cgroup2 hierarchy")
     if any(
-        folder.name != "root" and not folder.stat().st_mode & 1 for folder in Path(sys.prefix).parents
+        folder.name != "root" and not folder.stat().st_mode & 1
+        for folder in Path(sys.prefix).parents
     ) or sys.prefix.startswith(("/tmp", "/root")):
         pytest.skip("a service's user cannot reach this installation")
     (folder := lab.root / "units").mkdir()
@@ -98,13 +107,19 @@ def test_the_system_unit_trains_under_a_real_systemd_for_a_member_of_its_group(n
     for target in "sysinit", "basic", "shutdown", "network-online":
         (folder / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
     (group := hierarchy / f"lipnode-test-{os.getpid()}").mkdir()
-    host, variables = network.host(), {"GROUP": str(group), "FOLDER": str(lab.root), "PYTHON": sys.base_prefix}
+    host, variables = (
+        network.host(),
+        {"GROUP": str(group), "FOLDER": str(lab.root), "PYTHON": sys.base_prefix},
+    )
     boot = subprocess.Popen(
-        ["nsenter", f"--net=/run/netns/{host.namespace}", "sh", "-c", BOOT], env=os.environ | variables
+        ["nsenter", f"--net=/run/netns/{host.namespace}", "sh", "-c", BOOT],
+        env=os.environ | variables,
     )
 
     def inside(*words, user=()):
-        init = wait_for(lambda: Path(f"/proc/{boot.pid}/task/{boot.pid}/children").read_text().strip(), 10)
+        init = wait_for(
+            lambda: Path(f"/proc/{boot.pid}/task/{boot.pid}/children").read_text().strip(), 10
+        )
         command = [
             "nsenter",
             "--target",
@@ -121,18 +136,29 @@ def test_the_system_unit_trains_under_a_real_systemd_for_a_member_of_its_group(n
 
     try:
         wait_for(lambda: inside("systemctl", "is-active", "sysinit.target").returncode == 0, 30)
-        assert inside("systemctl", "start", "lipnode").returncode == 0, inside("cat", "/run/service.log").stdout
+        assert inside("systemctl", "start", "lipnode").returncode == 0, inside(
+            "cat", "/run/service.log"
+        ).stdout
         inside("install", "-d", "-m", "777", "/run/home")
         member, outsider = (
-            ["setpriv", "--reuid=60002", f"--regid={number}", "--clear-groups"] for number in (60001, 60002)
+            ["setpriv", "--reuid=60002", f"--regid={number}", "--clear-groups"]
+            for number in (60001, 60002)
         )
         assert inside(*LIPNODE, "status", user=outsider).returncode == 2
         trained = inside(*LIPNODE, "start", *tiny(), "--out", "/run/home/out", user=member)
-        assert (trained.returncode, "handing the run" in trained.stderr) == (0, True), trained.stderr
+        assert (trained.returncode, "handing the run" in trained.stderr) == (0, True), (
+            trained.stderr
+        )
         assert inside(*LIPNODE, "pause", user=member).returncode == 0
-        wait_for(lambda: "paused" in inside("systemctl", "show", "lipnode", "-p", "StatusText").stdout, 20)
+        wait_for(
+            lambda: "paused" in inside("systemctl", "show", "lipnode", "-p", "StatusText").stdout,
+            20,
+        )
         inside("systemctl", "stop", "lipnode")
-        assert inside("systemctl", "show", "lipnode", "-p", "Result").stdout.strip() == "Result=success"
+        assert (
+            inside("systemctl", "show", "lipnode", "-p", "Result").stdout.strip()
+            == "Result=success"
+        )
         assert f"listens on {host.ip}:7447" in inside("cat", "/run/service.log").stdout
     finally:
         boot.kill()

@@ -19,7 +19,8 @@ RUNS = st.builds(
     attempt=st.just(0),
     name=st.just("run"),
     clock=SMALL,
-    resolution=st.none() | st.builds(Resolution, blob=HASHES, rows=st.just(1), columns=st.just(2), progress=SMALL),
+    resolution=st.none()
+    | st.builds(Resolution, blob=HASHES, rows=st.just(1), columns=st.just(2), progress=SMALL),
     trained_seconds=st.sampled_from([0.0, 1.5]),
     leg=st.integers(0, 1),
     limits=st.sampled_from([Limits(3, None), Limits(None, 60.0), Limits(5, 60.0)]),
@@ -32,7 +33,11 @@ RUNS = st.builds(
 
 def node(number, cells=(), **fields):
     return Record(
-        id=f"{number:012x}", machine="0" * 12, name="n", claims=tuple(map(Claim, cells)), **{"slots": 99, **fields}
+        id=f"{number:012x}",
+        machine="0" * 12,
+        name="n",
+        claims=tuple(map(Claim, cells)),
+        **{"slots": 99, **fields},
     )
 
 
@@ -54,7 +59,9 @@ def test_neighbourhoods(grid, shape, radius, cell, expected):
 
 @given(GRIDS, st.sampled_from(["von-neumann", "moore", "ring"]), st.integers(1, 3))
 def test_being_neighbours_is_mutual(grid, shape, radius):
-    pairs = [(cell, other) for cell in range(grid.size) for other in grid.neighbours(cell, shape, radius)]
+    pairs = [
+        (cell, other) for cell in range(grid.size) for other in grid.neighbours(cell, shape, radius)
+    ]
     assert sorted(pairs) == sorted((other, cell) for cell, other in set(pairs))
 
 
@@ -74,7 +81,10 @@ def test_runs_merge_in_any_order(a, b, c):
 
 @given(st.lists(st.tuples(SMALL, st.integers(0, 5), st.integers(0, 5)), min_size=1), st.randoms())
 def test_records_merge_in_any_order(versions, rng):
-    records = [(node(number, sequence=sequence, rate=sequence), heartbeat) for number, sequence, heartbeat in versions]
+    records = [
+        (node(number, sequence=sequence, rate=sequence), heartbeat)
+        for number, sequence, heartbeat in versions
+    ]
     first, second = Membership("f" * 12), Membership("f" * 12)
     first.note_records(records, 0)
     second.note_records(rng.sample(records * 2, 2 * len(records)), 0)
@@ -102,8 +112,12 @@ def test_members_past_the_limit_are_not_kept():
 def test_messages_survive_the_codec(run, name, score):
     result = Result(cells=1, score=score, mixture="a" * 64, picture="b" * 64, log="c" * 64)
     claims = (Claim(3, 7, True, score, ("d" * 64,)),)
-    record = node(1).model_copy(update={"name": name, "claims": claims, "copies": (Copy(3, 7),), "result": result})
-    message = gossip.Gossip(sender=record.id, digest=((record.id, 1, 2),), records=((record, 2),), runs=(run,))
+    record = node(1).model_copy(
+        update={"name": name, "claims": claims, "copies": (Copy(3, 7),), "result": result}
+    )
+    message = gossip.Gossip(
+        sender=record.id, digest=((record.id, 1, 2),), records=((record, 2),), runs=(run,)
+    )
     assert gossip.decode(gossip.encode(message)) == message
 
 
@@ -123,7 +137,10 @@ def test_bad_messages_are_refused(data, complaint):
 
 
 def test_a_peer_cannot_name_a_path_or_a_huge_grid():
-    for fields in {"name": "../up"}, {"resolution": {"blob": "a" * 64, "rows": 4000, "columns": 4000}}:
+    for fields in (
+        {"name": "../up"},
+        {"resolution": {"blob": "a" * 64, "rows": 4000, "columns": 4000}},
+    ):
         run = {"request": "a" * 64, "name": "run", "limits": (1, None), **fields}
         with pytest.raises(gossip.ProtocolError):
             gossip.decode(msgpack.packb((1, {"sender": "0" * 12, "runs": [run]})))
@@ -134,14 +151,19 @@ def test_cells_are_dealt_by_speed_in_stretches_of_the_snake():
     assert list(dealt.values()) == [[0, 1, 2, 3, 7, 6], [5, 4]]
 
 
-@given(GRIDS, st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 1, 1.1, 4])), min_size=1, max_size=6))
+@given(
+    GRIDS,
+    st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 1, 1.1, 4])), min_size=1, max_size=6),
+)
 def test_a_placement_is_the_same_whoever_acts_first_and_then_stays(grid, traits):
     members = [node(number, slots=slots, rate=rate) for number, (slots, rate) in enumerate(traits)]
     dealt = placement.adoptions(grid, members)
     assert sum(map(len, dealt.values())) == min(grid.size, sum(slots for slots, _ in traits))
     for place, member in enumerate(members):
         assert placement.adoptions(grid, members[::-1]).get(member.id) == dealt.get(member.id)
-        members[place] = member.model_copy(update={"claims": tuple(map(Claim, dealt.get(member.id, ())))})
+        members[place] = member.model_copy(
+            update={"claims": tuple(map(Claim, dealt.get(member.id, ())))}
+        )
     assert placement.releases(grid, members) == {}
 
 
@@ -175,7 +197,9 @@ def test_a_node_that_lost_its_cells_while_busy_is_tried_again_and_judged_afresh(
 
     def moves(now, cells):
         rested = node(2, cells, rate=speed.expected(now, idle=not cells))
-        return placement.releases(grid, [node(1, sorted({0, 1, 2, 3} - set(cells)), rate=100), rested])
+        return placement.releases(
+            grid, [node(1, sorted({0, 1, 2, 3} - set(cells)), rate=100), rested]
+        )
 
     for now, rate in enumerate([100] + [5] * 20):
         speed.note(rate, now)

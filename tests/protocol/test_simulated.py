@@ -4,9 +4,9 @@ from lipnode.protocol import agreement, peer
 from lipnode.protocol.runs import Limits, Run
 from lipnode.protocol.steward import Steward
 from lipnode.protocol.timing import Timing
-from tests.simulation.machine import BrokenPromiseError, Machine
-from tests.simulation.schedules import all_have_ended, cluster, owners, play, request
-from tests.simulation.world import World
+from testbed.simulation.machine import BrokenPromiseError, Machine
+from testbed.simulation.schedules import all_have_ended, cluster, owners, play, request
+from testbed.simulation.world import World
 
 FOREVER = {"generations": 10**6}
 
@@ -19,18 +19,32 @@ def test_random_schedules_keep_every_promise(batch):
 
 def test_a_schedule_replays_from_its_seed():
     first, second = play(7), play(7)
-    assert (first.now, first.mixtures, first.traffic) == (second.now, second.mixtures, second.traffic)
+    assert (first.now, first.mixtures, first.traffic) == (
+        second.now,
+        second.mixtures,
+        second.traffic,
+    )
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "symptom"),
     [
-        (agreement, "outranks", lambda rival, rival_id, own, own_id: rival_id > own_id, "yielded to a lower"),
+        (
+            agreement,
+            "outranks",
+            lambda rival, rival_id, own, own_id: rival_id > own_id,
+            "yielded to a lower",
+        ),
         (agreement, "outranks", lambda *claims: False, "no single owner"),
         (peer, "_PROBE_EVERY_ROUNDS", 10**9, "never healed"),
         (Run, "merged", lambda self, other: other, "reopened"),
         (Steward, "members", lambda self: [self.peer.record, *self.peer.live()], "runs mixed"),
-        (agreement, "best_result", lambda members: next((m.result for m in members if m.result), None), "one result"),
+        (
+            agreement,
+            "best_result",
+            lambda members: next((m.result for m in members if m.result), None),
+            "one result",
+        ),
     ],
 )
 def test_the_simulator_catches_a_broken_rule(monkeypatch, owner, name, broken, symptom):
@@ -60,14 +74,20 @@ def loads(world):
 
 
 def generations(world):
-    return {claim.cell: claim.generation for process in world.processes for claim in process.peer.record.claims}
+    return {
+        claim.cell: claim.generation
+        for process in world.processes
+        for claim in process.peer.record.claims
+    }
 
 
 def test_one_death_moves_only_that_nodes_cells_and_loses_little():
     world, machines = training(6, "3x4", **FOREVER)
     before, reached, victim = owners(world), generations(world), machines[3].process
     machines[3].kill()
-    assert world.run(30, until=lambda: len(owners(world)) == 12 and min(generations(world).values()) > 0)
+    assert world.run(
+        30, until=lambda: len(owners(world)) == 12 and min(generations(world).values()) > 0
+    )
     moved = {cell for cell, owner in owners(world).items() if owner is not before[cell]}
     assert moved == {cell for cell, owner in before.items() if owner is victim}
     assert all(generations(world)[cell] >= reached[cell] // 3 > 0 for cell in moved)
@@ -97,7 +117,9 @@ def test_an_isolated_node_waits_and_its_stale_cells_lose():
     world.run(40)
     assert len(loner.peer.record.claims) == 3
     furthest = {
-        cell: max(c.generation for p in world.processes for c in p.peer.record.claims if c.cell == cell)
+        cell: max(
+            c.generation for p in world.processes for c in p.peer.record.claims if c.cell == cell
+        )
         for cell in range(3)
     }
     world.heal()
@@ -146,7 +168,9 @@ def test_two_runs_submitted_at_once_both_finish():
     world = World(2, Timing())
     machines = cluster(world, 3)
     for number in (0, 1):
-        machines[number].process.submit(request("1x3", number, generations=4).model_copy(update={"min_nodes": 3}))
+        machines[number].process.submit(
+            request("1x3", number, generations=4).model_copy(update={"min_nodes": 3})
+        )
     assert world.run(120, until=lambda: len(machines[2].results) == 2 and all_have_ended(world))
     assert machines[0].results == machines[1].results == machines[2].results
 

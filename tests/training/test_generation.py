@@ -11,9 +11,15 @@ from lipnode.node.data.synthetic import RING8
 from lipnode.node.errors import DamagedError
 from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.mixture import file
-from tests.bench import Bench
+from testbed.bench import Bench
 
-SMALL = {"dataset": "ring8", "grid": "2x2", "samples_per_generation": 20_000, "network.width": 32, "network.latent": 4}
+SMALL = {
+    "dataset": "ring8",
+    "grid": "2x2",
+    "samples_per_generation": 20_000,
+    "network.width": 32,
+    "network.latent": 4,
+}
 SMALL |= {"training.batch_size": 200, "score_samples": 500, "evolution.fitness_samples": 200}
 SHAPES = {
     "dataset": "shapes",
@@ -47,34 +53,48 @@ def test_each_published_method_does_what_sets_it_apart(make, device, preset):
     mutates = any(cell.pair.generator.rate != 2e-4 for cell in bench.cells)
     assert inherits == mutates == (preset not in ("paper-spagan", "paper-independent"))
     assert len({outcome.loss for outcome in outcomes}) == (3 if preset == "paper-mustangs" else 1)
-    shares = [set(bench.habitat.share(cell).rows.tolist()) for cell in (0, 1)]
+    shares = [set(bench.resources.share(cell).rows.tolist()) for cell in (0, 1)]
     assert (len(shares[0]), shares[0] == shares[1]) == (
         (50_000, False) if preset == "paper-dieting" else (100_000, True)
     )
     cells = {member.cell for member in bench.mixture().manifest.members}
-    assert any(cells == {cell, *bench.habitat.plan.neighbours(cell)} for cell in range(4))
+    assert any(cells == {cell, *bench.resources.plan.neighbours(cell)} for cell in range(4))
 
 
-def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between_cells(make, device):
-    changes = {"samples_per_generation": 200, "evolution.mutation.scale": 0.3, "evolution.mutation.bound": 10}
+def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between_cells(
+    make, device
+):
+    changes = {
+        "samples_per_generation": 200,
+        "evolution.mutation.scale": 0.3,
+        "evolution.mutation.bound": 10,
+    }
     changes |= {"training.centred": False, "training.weight_decay": 0}
-    bench = make(changes=changes | {"evolution.exchange": False, "evolution.selection": False}, device=device)
+    bench = make(
+        changes=changes | {"evolution.exchange": False, "evolution.selection": False}, device=device
+    )
     before, rates = bench.cells, set()
     for old, outcome in zip(before, bench.step(), strict=True):
         for was, now in zip(old.pair[:2], outcome.cell.pair[:2], strict=True):
             # Adam's first step moves each weight by exactly the rate.
-            assert (now.weights - was.weights).abs().max().item() == pytest.approx(now.rate, rel=1e-3)
+            assert (now.weights - was.weights).abs().max().item() == pytest.approx(
+                now.rate, rel=1e-3
+            )
             rates.add(now.rate)
     assert len(rates) == 8
 
 
 @pytest.mark.parametrize(
-    ("preset", "changes"), [("demo", {}), ("paper-lipizzaner", {"evolution.tournament": "all", "lockstep": False})]
+    ("preset", "changes"),
+    [("demo", {}), ("paper-lipizzaner", {"evolution.tournament": "all", "lockstep": False})],
 )
 def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
     scores = {}
     for exchange in (True, False):
-        bench = make(preset, SHAPES | changes | {"evolution.exchange": exchange, "evolution.selection": exchange})
+        bench = make(
+            preset,
+            SHAPES | changes | {"evolution.exchange": exchange, "evolution.selection": exchange},
+        )
         bench.advance(5)
         bench.ruin(0)
         outcomes = [outcome for _ in range(3) for outcome in bench.step([0])]
@@ -85,12 +105,16 @@ def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
 
 
 def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
-    bench = make(changes={"grid": "1x8", "samples_per_generation": 200}, device=device, stacked=False)
+    bench = make(
+        changes={"grid": "1x8", "samples_per_generation": 200}, device=device, stacked=False
+    )
     outcomes = bench.step()
     assert sum(outcome.parents[0] != outcome.cell.number for outcome in outcomes) == 7
-    recipe, latents = bench.habitat.recipe, torch.randn(1, 500, 4, device=device)
-    origins = torch.stack([bench.habitat.origin(cell) for cell in range(8)])
-    means = torch.cat([Arena(recipe, 1).draw([cell.pair.average], latents).mean(1) for cell in bench.cells])
+    recipe, latents = bench.resources.recipe, torch.randn(1, 500, 4, device=device)
+    origins = torch.stack([bench.resources.origin(cell) for cell in range(8)])
+    means = torch.cat(
+        [Arena(recipe, 1).draw([cell.pair.average], latents).mean(1) for cell in bench.cells]
+    )
     assert torch.cdist(means, origins).argmin(1).tolist() == list(range(8))
 
 
@@ -100,16 +124,32 @@ def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
         ({"niches": 1}, 0.012, True, None),
         ({"niches": 4, "data_fraction": 0.5}, 0.096, True, None),
         ({"data_fraction": 0.01}, 0.4, False, None),
-        ({"data_fraction": 0.01, "training.weight_decay": 0.1, "training.centred": True}, 0.1, True, None),
+        (
+            {"data_fraction": 0.01, "training.weight_decay": 0.1, "training.centred": True},
+            0.1,
+            True,
+            None,
+        ),
         ({"dataset": "shapes", "niches": 1}, 0.12, True, None),
         ({"dataset": "shapes", "niches": 1, "data_fraction": 0.1}, 0.1, True, nudge),
-        ({"dataset": "shapes", "niches": 1, "data_fraction": 0.1, "training.augment": False}, 0.4, False, None),
+        (
+            {"dataset": "shapes", "niches": 1, "data_fraction": 0.1, "training.augment": False},
+            0.4,
+            False,
+            None,
+        ),
         ({"dataset": "shapes", "niches": 1, "network.kind": "dcgan"}, 0, False, distort),
     ],
 )
-def test_the_guards_against_memorising_follow_from_a_cells_share(make, changes, weight_decay, centred, augmentation):
-    recipe = make(changes=changes).habitat.recipe
-    assert (recipe.weight_decay, recipe.centred, recipe.augmentation) == (weight_decay, centred, augmentation)
+def test_the_guards_against_memorising_follow_from_a_cells_share(
+    make, changes, weight_decay, centred, augmentation
+):
+    recipe = make(changes=changes).resources.recipe
+    assert (recipe.weight_decay, recipe.centred, recipe.augmentation) == (
+        weight_decay,
+        centred,
+        augmentation,
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,20 +158,34 @@ def test_the_guards_against_memorising_follow_from_a_cells_share(make, changes, 
         (28, [], ("perceptron", 100, 2e-3, 30_000)),
         (32, [], ("dcgan", 32, 1e-3, 9600)),
         (28, ["network.kind=dcgan"], ("dcgan", 32, 1e-3, 9600)),
-        (28, ["training.batch_size=10", "training.learning_rate=1e-4"], ("perceptron", 10, 1e-4, 3000)),
+        (
+            28,
+            ["training.batch_size=10", "training.learning_rate=1e-4"],
+            ("perceptron", 10, 1e-4, 3000),
+        ),
     ],
 )
 def test_the_images_preset_paces_itself_by_the_network(tmp_path, side, overrides, expected):
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(256, size=(20, side, side), dtype=np.uint8))
-    config = Bench(tmp_path, load_config("images", ["scorer=random", *overrides]), tmp_path / "x.npy").habitat.config
+    np.save(
+        tmp_path / "x.npy",
+        np.random.default_rng(0).integers(256, size=(20, side, side), dtype=np.uint8),
+    )
+    config = Bench(
+        tmp_path, load_config("images", ["scorer=random", *overrides]), tmp_path / "x.npy"
+    ).resources.config
     training = config.training
-    assert (config.network.kind, training.batch_size, training.learning_rate, config.samples_per_generation) == expected
+    assert (
+        config.network.kind,
+        training.batch_size,
+        training.learning_rate,
+        config.samples_per_generation,
+    ) == expected
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):
     bench = make(changes={"niches": 1, "mixture.snapshots": 0, "samples_per_generation": 200})
     bench.step()
-    layout, scaling = bench.habitat.recipe.generator, bench.habitat.dataset.scaling
+    layout, scaling = bench.resources.recipe.generator, bench.resources.dataset.scaling
     for number, mode in enumerate(RING8[::2]):
         row = torch.zeros(layout.size)
         layout.views(row)["4.bias"].copy_(scaling.to_network(torch.tensor(mode)))
@@ -142,10 +196,14 @@ def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):
 
 
 def test_without_labels_a_niche_keeps_its_size_though_its_samples_pass_for_another_class(make):
-    bench = make(changes=SHAPES | {"scorer": "random", "samples_per_generation": 500, "mixture.snapshots": 0})
+    bench = make(
+        changes=SHAPES | {"scorer": "random", "samples_per_generation": 500, "mixture.snapshots": 0}
+    )
     bench.step()
-    plan, members = bench.habitat.plan, bench.mixture().manifest.members
-    assert [member.weight for member in members] == pytest.approx([plan.niche(m.cell).size for m in members], rel=0.25)
+    plan, members = bench.resources.plan, bench.mixture().manifest.members
+    assert [member.weight for member in members] == pytest.approx(
+        [plan.niche(m.cell).size for m in members], rel=0.25
+    )
 
 
 def test_a_cell_with_no_neighbours_keeps_improving_under_selection(make):
@@ -157,9 +215,14 @@ def test_a_cell_with_no_neighbours_keeps_improving_under_selection(make):
 
 def test_niches_cover_the_ring_with_neighbours_side_by_side(make, device):
     bench = make(changes={"grid": "1x8"}, device=device)
-    habitat = bench.habitat
-    centres = [habitat.dataset.samples[habitat.share(cell).rows].median(0).values.cpu().numpy() for cell in range(8)]
-    assert sorted(np.linalg.norm(np.array(centres)[:, None] - RING8, axis=2).argmin(1)) == list(range(8))
+    resources = bench.resources
+    centres = [
+        resources.dataset.samples[resources.share(cell).rows].median(0).values.cpu().numpy()
+        for cell in range(8)
+    ]
+    assert sorted(np.linalg.norm(np.array(centres)[:, None] - RING8, axis=2).argmin(1)) == list(
+        range(8)
+    )
     bench.advance(6)
     assert modes_found(bench.mixture().sample(4000, seed=0)) == pytest.approx(1 / 8, abs=0.04)
 
@@ -167,7 +230,10 @@ def test_niches_cover_the_ring_with_neighbours_side_by_side(make, device):
 def test_spare_cells_share_a_niche_and_average_only_within_it(make):
     bench = make(changes={"niches": 2, "samples_per_generation": 1000}, stacked=True)
     bench.advance(3)
-    niches, weights = bench.habitat.plan.cell_niches, [cell.pair.generator.weights for cell in bench.cells]
+    niches, weights = (
+        bench.resources.plan.cell_niches,
+        [cell.pair.generator.weights for cell in bench.cells],
+    )
     assert sorted(niches) == [0, 0, 1, 1]
     for cell in range(1, 4):
         assert (torch.dist(weights[0], weights[cell]) < 1) == (niches[0] == niches[cell])
@@ -180,7 +246,7 @@ def test_a_checkpoint_goes_on_exactly_as_the_cell_would_have(make, device):
         device=device,
     )
     bench.advance(2)
-    restored = bench.archive.restore(bench.archive.checkpoint(bench.cells[0], ()))
+    restored = bench.serializer.restore(bench.serializer.checkpoint(bench.cells[0], ()))
     (expected,) = bench.step()
     bench.tenants[0].cell = restored
     (again,) = bench.step()
@@ -192,31 +258,36 @@ def test_a_neighbours_weights_are_checked_before_use(make):
     bench, wider = make(), make(changes={"network.width": 33})
     centre = bench.cells[1].centre
     assert torch.equal(
-        bench.archive.read_centre(bench.archive.publish(centre), 1).generator.weights, centre.generator.weights
+        bench.serializer.read_centre(bench.serializer.publish(centre), 1).generator.weights,
+        centre.generator.weights,
     )
-    poisoned = centre._replace(generator=centre.generator._replace(weights=centre.generator.weights * torch.nan))
+    poisoned = centre._replace(
+        generator=centre.generator._replace(weights=centre.generator.weights * torch.nan)
+    )
     for blob, complaint in [
-        (bench.archive.publish(bench.cells[2].centre), "cell 2"),
-        (bench.archive.publish(poisoned), "not finite"),
-        (wider.archive.publish(wider.cells[1].centre), "shapes"),
+        (bench.serializer.publish(bench.cells[2].centre), "cell 2"),
+        (bench.serializer.publish(poisoned), "not finite"),
+        (wider.serializer.publish(wider.cells[1].centre), "shapes"),
     ]:
         with pytest.raises(DamagedError, match=complaint):
-            bench.archive.read_centre(blob, 1)
+            bench.serializer.read_centre(blob, 1)
 
 
 def test_an_exported_generator_draws_what_the_cell_draws(make):
     bench = make(changes={"network.batch_norm": True, "grid": "1x1"})
     cell = bench.advance(2)[-1].cell
-    exported = file.load(bench.blobs.path(bench.archive.snapshot(cell).generator))
+    exported = file.load(bench.blobs.path(bench.serializer.snapshot(cell).generator))
     latents = torch.randn(1, 5000, 4)
-    expected = Arena(bench.habitat.recipe, 1).draw([cell.pair.average], latents)[0]
+    expected = Arena(bench.resources.recipe, 1).draw([cell.pair.average], latents)[0]
     assert (exported.generators[0](latents[0]) - expected).norm() < 0.1 * expected.norm()
 
 
-@pytest.mark.parametrize(("mode", "combine"), [("average", np.mean), ("worst", np.max), ("best", np.min)])
+@pytest.mark.parametrize(
+    ("mode", "combine"), [("average", np.mean), ("worst", np.max), ("best", np.min)]
+)
 def test_fitness_is_all_pairs_however_uneven_the_stack(make, mode, combine):
     bench = make("paper-lipizzaner")
-    recipe, centres = bench.habitat.recipe, [cell.centre for cell in bench.cells]
+    recipe, centres = bench.resources.recipe, [cell.centre for cell in bench.cells]
     real, latents = torch.randn(2, 50, 2), torch.randn(2, 50, 4)
     contest, hoods = (
         Contest(Arena(recipe, 2), Evolution(fitness=mode, measure="bce"), real, latents),
@@ -225,11 +296,14 @@ def test_fitness_is_all_pairs_however_uneven_the_stack(make, mode, combine):
     contest.enter(*([[each[side] for each in hood] for hood in hoods] for side in (2, 3)))
     fitness = contest.enter([[centres[3].generator]] * 2, [[centres[3].discriminator]] * 2)
     for cell, hood in enumerate([*hood, centres[3]] for hood in hoods):
-        fakes = [recipe.generator.materialised(each.generator.weights)(latents[cell]) for each in hood]
+        fakes = [
+            recipe.generator.materialised(each.generator.weights)(latents[cell]) for each in hood
+        ]
         critics = [recipe.discriminator.materialised(each.discriminator.weights) for each in hood]
         fooled = np.array([[-d(x).sigmoid().log().mean().item() for x in fakes] for d in critics])
         erred = [
-            [-(d(real[cell]).sigmoid() * (1 - d(x).sigmoid())).log().mean().item() for x in fakes] for d in critics
+            [-(d(real[cell]).sigmoid() * (1 - d(x).sigmoid())).log().mean().item() for x in fakes]
+            for d in critics
         ]
         assert fitness[0][cell] == pytest.approx(combine(fooled, 0), rel=1e-4)
         assert fitness[1][cell] == pytest.approx(combine(erred, 1), rel=1e-4)
@@ -239,19 +313,29 @@ def test_rank_fitness_is_the_same_whatever_scale_a_loss_gives_the_scores():
     real, fake = torch.randn(2, 80).round(decimals=1)
     expected = mannwhitneyu(fake, real).statistic / 80**2
     for rescaled in (lambda x: x, lambda x: 100 * x - 7, torch.sigmoid):
-        assert pair_losses(rescaled(real), rescaled(fake), "rank")[1].item() == pytest.approx(expected)
+        assert pair_losses(rescaled(real), rescaled(fake), "rank")[1].item() == pytest.approx(
+            expected
+        )
 
 
 def test_a_tournament_of_two_picks_by_rank():
     rng, fitness = np.random.default_rng(0), np.array([3.0, 0, 4, 1, 2])
-    wins = np.bincount([operators.select(fitness, range(5), 2, rng) for _ in range(5000)], minlength=5)
+    wins = np.bincount(
+        [operators.select(fitness, range(5), 2, rng) for _ in range(5000)], minlength=5
+    )
     assert wins / 5000 == pytest.approx([0.1, 0.4, 0, 0.3, 0.2], abs=0.02)
 
 
 def test_gaussian_mutation_has_the_spread_of_one_for_each_batch_and_stays_bounded():
-    rng, mutation = np.random.default_rng(0), Mutation(kind="gaussian", probability=0.5, scale=2e-8, bound=10)
-    assert np.std([operators.mutate(2e-4, 2e-4, mutation, 600, rng) for _ in range(3000)]) == pytest.approx(
-        2e-8 * 300**0.5, rel=0.05
+    rng, mutation = (
+        np.random.default_rng(0),
+        Mutation(kind="gaussian", probability=0.5, scale=2e-8, bound=10),
     )
-    wild = [operators.mutate(2e-4, 2e-4, mutation.model_copy(update={"scale": 1}), 600, rng) for _ in range(50)]
+    assert np.std(
+        [operators.mutate(2e-4, 2e-4, mutation, 600, rng) for _ in range(3000)]
+    ) == pytest.approx(2e-8 * 300**0.5, rel=0.05)
+    wild = [
+        operators.mutate(2e-4, 2e-4, mutation.model_copy(update={"scale": 1}), 600, rng)
+        for _ in range(50)
+    ]
     assert (min(wild), max(wild)) == pytest.approx((2e-5, 2e-3))

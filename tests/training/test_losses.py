@@ -3,7 +3,9 @@ import torch
 
 from lipnode.node.gan.losses import LOSSES, rebalanced
 
-REAL, FAKE = torch.randn(2, 2, 50, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2
+REAL, FAKE = (
+    torch.randn(2, 2, 50, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2
+)
 P_REAL, P_FAKE = REAL.sigmoid(), FAKE.sigmoid()
 CROSS_ENTROPY = -P_REAL.log() - (1 - P_FAKE).log()
 
@@ -24,11 +26,14 @@ FORMULAS = {
 @pytest.mark.parametrize("name", LOSSES)
 def test_each_loss_is_its_formula(name):
     loss = LOSSES[name]
-    torch.testing.assert_close((loss.discriminator(REAL, FAKE), loss.generator(REAL, FAKE)), FORMULAS[name])
+    torch.testing.assert_close(
+        (loss.discriminator(REAL, FAKE), loss.generator(REAL, FAKE)), FORMULAS[name]
+    )
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("wgan-gp", (5 - 1) ** 2), ("dragan", (5 - 1) ** 2), ("relativistic", 25)]
+    ("name", "expected"),
+    [("wgan-gp", (5 - 1) ** 2), ("dragan", (5 - 1) ** 2), ("relativistic", 25)],
 )
 def test_penalties_on_a_critic_of_slope_5(name, expected):
     real, fake = torch.randn(2, 3, 10, 2)

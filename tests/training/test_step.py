@@ -10,11 +10,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset, Scaling
-from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP
 from lipnode.node.gan.products import use_fastest
 from lipnode.node.gan.recipe import Recipe
-from lipnode.node.gan.trainer import Lesson, Pair, Trainer
+from lipnode.node.gan.trainer import Pair, Trainer, TrainingInput
 
 BATCH, STEPS = 16, 4
 SPACE = Space(shape=(8, 8, 3))
@@ -33,25 +33,38 @@ def exact_convolutions():
 
 
 def prepare(device, *overrides, precision="fp32"):
-    small = [each for each in SMALL if not any(other.startswith(each.split("=")[0]) for other in overrides)]
+    small = [
+        each
+        for each in SMALL
+        if not any(other.startswith(each.split("=")[0]) for other in overrides)
+    ]
     config = load_config("mnist", [*small, f"training.precision={precision}", *overrides])
     samples = torch.randint(
-        256, (BATCH * STEPS, *SPACE.shape), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+        256,
+        (BATCH * STEPS, *SPACE.shape),
+        dtype=torch.uint8,
+        generator=torch.Generator().manual_seed(0),
     )
-    return Recipe.of(config, SPACE, device), Dataset(SPACE, samples, None, Scaling(SPACE, device)).serving(device)
+    return Recipe.of(config, SPACE, device), Dataset(
+        SPACE, samples, None, Scaling(SPACE, device)
+    ).serving(device)
 
 
 def lesson(recipe, seed, rate=1e-3, loss=0):
     layouts = (recipe.generator, recipe.discriminator)
-    sides = [Trainee.starting(layout.fresh(seed, recipe.device), rate) for layout in layouts]
-    rivals = [[layout.fresh(seed + 10 + n, recipe.device) for n in range(1 + seed)] for layout in layouts]
+    sides = [NetworkState.starting(layout.fresh(seed, recipe.device), rate) for layout in layouts]
+    rivals = [
+        [layout.fresh(seed + 10 + n, recipe.device) for n in range(1 + seed)] for layout in layouts
+    ]
     rows = torch.arange(BATCH * STEPS, device=recipe.device).roll(seed)
     origin = torch.full(SPACE.network_shape, seed / 4, device=recipe.device)
-    return Lesson(Pair(*sides, sides[0].weights), rows, seed, loss, *rivals, origin)
+    return TrainingInput(Pair(*sides, sides[0].weights), rows, seed, loss, *rivals, origin)
 
 
 def movement(before, after):
-    return torch.cat([new.weights - old.weights for old, new in zip(before[:2], after[:2], strict=True)])
+    return torch.cat(
+        [new.weights - old.weights for old, new in zip(before[:2], after[:2], strict=True)]
+    )
 
 
 def assert_moved_alike(moved, expected, tolerance=0.02):
@@ -69,20 +82,25 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
         "training.weight_decay=1",
         "training.betas=[0.5, 0.9]",
     )
-    origin = torch.linspace(-1, 1, SPACE.size, device=device).view(SPACE.network_shape) * (kind == "perceptron")
+    origin = torch.linspace(-1, 1, SPACE.size, device=device).view(SPACE.network_shape) * (
+        kind == "perceptron"
+    )
     given = lesson(recipe, 0)._replace(origin=origin)
     (trained,) = Trainer(recipe, dataset, 1).train([given])
 
     layouts = (recipe.generator, recipe.discriminator)
     networks = [
-        copy.deepcopy(layout.materialised(side.weights)) for layout, side in zip(layouts, given.pair, strict=False)
+        copy.deepcopy(layout.materialised(side.weights))
+        for layout, side in zip(layouts, given.pair, strict=False)
     ]
     generator, discriminator = networks
     optimisers = [
         torch.optim.AdamW(network.parameters(), 1e-3, (0.5, 0.9), weight_decay=decay)
         for network, decay in zip(networks, (0, 1), strict=True)
     ]
-    latents = torch.randn(STEPS, BATCH, 4, generator=torch.Generator(device).manual_seed(0), device=device)
+    latents = torch.randn(
+        STEPS, BATCH, 4, generator=torch.Generator(device).manual_seed(0), device=device
+    )
     ones = torch.ones(BATCH, device=device)
     for step, rows in enumerate(given.rows.split(BATCH)):
         if step % every == 0:
@@ -94,12 +112,17 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
         bce(discriminator(generator(latents[step]) - origin), ones).backward()
         optimisers[0].step()
     rows = [
-        layout.row(dict(network.named_parameters()), device) for layout, network in zip(layouts, networks, strict=True)
+        layout.row(dict(network.named_parameters()), device)
+        for layout, network in zip(layouts, networks, strict=True)
     ]
     assert_moved_alike(
-        movement(given.pair, trained.pair), movement(given.pair, [Trainee.starting(row, 0) for row in rows])
+        movement(given.pair, trained.pair),
+        movement(given.pair, [NetworkState.starting(row, 0) for row in rows]),
     )
-    assert (trained.pair.generator.steps, trained.pair.discriminator.steps) == (STEPS, STEPS // every)
+    assert (trained.pair.generator.steps, trained.pair.discriminator.steps) == (
+        STEPS,
+        STEPS // every,
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,19 +138,28 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
 )
 def test_a_stack_trains_each_cell_as_it_would_train_alone(device, overrides):
     recipe, dataset = prepare(device, *overrides)
-    lessons = [lesson(recipe, seed, 1e-3 * (1 + seed), seed % len(recipe.training.loss)) for seed in range(3)]
+    lessons = [
+        lesson(recipe, seed, 1e-3 * (1 + seed), seed % len(recipe.training.loss))
+        for seed in range(3)
+    ]
     stack, single = Trainer(recipe, dataset, 3), Trainer(recipe, dataset, 1, capture=False)
     stack.train(lessons[::-1])  # Nothing may linger from the cells that had the rows before.
     for given, together in zip(lessons, stack.train(lessons), strict=True):
         (alone,) = single.train([given])
         assert_moved_alike(movement(given.pair, together.pair), movement(given.pair, alone.pair))
-        assert_moved_alike(together.pair.average - given.pair.average, alone.pair.average - given.pair.average)
+        assert_moved_alike(
+            together.pair.average - given.pair.average, alone.pair.average - given.pair.average
+        )
         assert together.generator_loss == pytest.approx(alone.generator_loss, rel=1e-3, abs=1e-5)
 
 
-def test_onednn_layers_have_the_values_and_the_first_and_second_gradients_of_torchs_own(monkeypatch):
+def test_onednn_layers_have_the_values_and_the_first_and_second_gradients_of_torchs_own(
+    monkeypatch,
+):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    plain = nn.Sequential(nn.Linear(192, 256), nn.Tanh(), nn.Linear(256, 200, bias=False), nn.Tanh())
+    plain = nn.Sequential(
+        nn.Linear(192, 256), nn.Tanh(), nn.Linear(256, 200, bias=False), nn.Tanh()
+    )
     fast, inputs, results = copy.deepcopy(plain), torch.randn(17, 192, requires_grad=True), []
     use_fastest(fast, inputs)
     assert nn.Linear not in map(type, fast)
@@ -151,10 +183,14 @@ def test_bf16_follows_fp32(device, kind):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_trains_in_a_stack(device, loss):
-    recipe, dataset = prepare(device, f"training.loss={loss}", "network.kind=dcgan", precision="auto")
+    recipe, dataset = prepare(
+        device, f"training.loss={loss}", "network.kind=dcgan", precision="auto"
+    )
     lessons = [lesson(recipe, seed) for seed in range(2)]
     for given, trained in zip(lessons, Trainer(recipe, dataset, 2).train(lessons), strict=True):
-        assert 0 < (trained.pair.generator.weights - given.pair.generator.weights).abs().max() < 0.01
+        assert (
+            0 < (trained.pair.generator.weights - given.pair.generator.weights).abs().max() < 0.01
+        )
         assert (trained.pair.discriminator.weights.abs().max() <= WGAN_CLIP) == (loss == "wgan")
 
 
@@ -162,5 +198,7 @@ def test_an_interrupted_generation_says_how_far_it_got(device):
     recipe, dataset = prepare(device)
     recipe = recipe.__class__(**{**vars(recipe), "steps": 48})
     given = lesson(recipe, 0)
-    (trained,) = Trainer(recipe, dataset, 1).train([given._replace(rows=given.rows.repeat(12))], lambda: True)
+    (trained,) = Trainer(recipe, dataset, 1).train(
+        [given._replace(rows=given.rows.repeat(12))], lambda: True
+    )
     assert 0 < trained.steps == trained.pair.generator.steps < 48

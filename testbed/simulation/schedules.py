@@ -4,8 +4,8 @@ from collections import Counter
 
 from lipnode.protocol.runs import Limits, Run
 from lipnode.protocol.timing import Timing
-from tests.simulation.machine import Machine, promise
-from tests.simulation.world import World
+from testbed.simulation.machine import Machine, promise
+from testbed.simulation.world import World
 
 # Most schedules run on short waits, which makes races likelier and schedules cheaper. Every eighth has the real ones.
 BRISK = Timing(round=1, dead_after=6, settle=2, minority_wait=6)
@@ -26,15 +26,25 @@ def cluster(world, count, **traits):
 
 
 def owners(world):
-    return {claim.cell: process for process in world.processes for claim in process.peer.record.claims}
+    return {
+        claim.cell: process for process in world.processes for claim in process.peer.record.claims
+    }
 
 
 def each_cell_has_one_owner(world):
     """Within each run that is training. Two runs that started apart go on side by side."""
-    for run in {process.peer.run.id: process.peer.run for process in world.processes if process.peer.run}.values():
-        records = [process.peer.record for process in world.processes if process.peer.record.stage == run.stage]
+    for run in {
+        process.peer.run.id: process.peer.run for process in world.processes if process.peer.run
+    }.values():
+        records = [
+            process.peer.record
+            for process in world.processes
+            if process.peer.record.stage == run.stage
+        ]
         counts = Counter(claim.cell for record in records for claim in record.claims)
-        has_room = run.resolution and sum(record.slots for record in records) >= run.resolution.grid.size
+        has_room = (
+            run.resolution and sum(record.slots for record in records) >= run.resolution.grid.size
+        )
         if run.is_open and (not run.resolution or max(counts.values(), default=2) > 1):
             return False
         if run.is_open and has_room and len(counts) < run.resolution.grid.size:
@@ -47,7 +57,10 @@ def all_have_ended(world):
     held = {}
     for process in world.processes:
         peer = process.peer
-        if any(run.is_open for run in peer.runs.values()) or len(peer.live()) != len(world.processes) - 1:
+        if (
+            any(run.is_open for run in peer.runs.values())
+            or len(peer.live()) != len(world.processes) - 1
+        ):
             return False
         if peer.run and not peer.run.cancelled:
             if peer.record.stage != peer.run.stage:
@@ -62,17 +75,25 @@ def inject_fault(world, asked):
     process = machine.process
     if kind < 2:
         side = set(rng.sample(list(world.machines), rng.randint(1, len(machines) - 1)))
-        world.blocked = {(a, b) for a in world.machines for b in world.machines if (a in side) != (b in side)}
+        world.blocked = {
+            (a, b) for a in world.machines for b in world.machines if (a in side) != (b in side)
+        }
     elif kind == 2:
         world.blocked |= {(machine.name, other) for other in rng.sample(list(world.machines), 2)}
     elif kind == 3:
-        world.loss, world.duplication, world.delay = rng.uniform(0, 0.5), rng.uniform(0, 0.3), rng.uniform(0.01, 1.5)
+        world.loss, world.duplication, world.delay = (
+            rng.uniform(0, 0.5),
+            rng.uniform(0, 0.3),
+            rng.uniform(0.01, 1.5),
+        )
     elif kind == 4:
         world.transfer_seconds = rng.uniform(1, 10)
     elif kind == 5:
         world.heal()
     elif kind == 6 and len(machines) < 7:
-        newcomer = Machine(world, f"m{len(machines)}", clone_of=machine if rng.random() < 0.3 else None)
+        newcomer = Machine(
+            world, f"m{len(machines)}", clone_of=machine if rng.random() < 0.3 else None
+        )
         newcomer.seeds = [machine.name]
         newcomer.start()
     elif process is None:
@@ -88,7 +109,10 @@ def inject_fault(world, asked):
     elif kind == 12:
         process.flag(rng.choice(["stop", "stop", "cancelled"]))
     elif kind == 13:
-        process.submit(asked.model_copy(update={"limits": Limits(generations=rng.randint(8, 12))}), rng.random() < 0.2)
+        process.submit(
+            asked.model_copy(update={"limits": Limits(generations=rng.randint(8, 12))}),
+            rng.random() < 0.2,
+        )
     else:
         process.submit(request("1x2", 1, generations=3))
 
@@ -100,7 +124,13 @@ def play(seed):
     for machine in machines:
         machine.slots, machine.seconds = rng.choice([3, 6, 64]), rng.choice([0.3, 0.5, 3])
     machines[0].slots = 64
-    limits = rng.choice([{"generations": rng.randint(2, 7)}, {"seconds": rng.uniform(3, 20)}, {"generations": 10**6}])
+    limits = rng.choice(
+        [
+            {"generations": rng.randint(2, 7)},
+            {"seconds": rng.uniform(3, 20)},
+            {"generations": 10**6},
+        ]
+    )
     asked = request(rng.choice(["1x1", "1x3", "2x2", "2x3"]), **limits)
     for machine in rng.sample(machines, rng.randint(1, 2)):
         machine.process.submit(asked)
@@ -114,13 +144,20 @@ def play(seed):
     # The first machine is back for good. Processes that met before must find each other again unaided.
     machines[0].start()
     for process in world.processes:
-        if machines[0].process.id not in {record.id for record in (*process.peer.live(), *process.peer.gone())}:
+        if machines[0].process.id not in {
+            record.id for record in (*process.peer.live(), *process.peer.gone())
+        }:
             process.machine.seeds = [machines[0].name] if process is not machines[0].process else []
         else:
             process.machine.seeds = []
-    is_connected = lambda: all(len(p.peer.live()) == len(world.processes) - 1 for p in world.processes)  # noqa: E731
+    is_connected = lambda: all(  # noqa: E731
+        len(p.peer.live()) == len(world.processes) - 1 for p in world.processes
+    )
     promise(world.run(patience, until=is_connected), "a partition never healed")
-    promise(world.run(patience, until=lambda: each_cell_has_one_owner(world)), "a cell has no single owner")
+    promise(
+        world.run(patience, until=lambda: each_cell_has_one_owner(world)),
+        "a cell has no single owner",
+    )
 
     def finished():
         for process in world.processes:

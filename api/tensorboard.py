@@ -18,12 +18,18 @@ def append(folder: Path, lines: Iterable[bytes]) -> None:
     for entry in map(json.loads, lines):
         event = Event(wall_time=entry["time"], step=entry["generation"])
         scalars = {
-            f"{group}/{side}": value for group in ("losses", "learning_rates") for side, value in entry[group].items()
+            f"{group}/{side}": value
+            for group in ("losses", "learning_rates")
+            for side, value in entry[group].items()
         }
         for tag, value in {"fid": entry["score"], **scalars}.items():
             if value is not None:
                 event.summary.value.add(tag=tag, simple_value=value)
-        path = folder / f"cell-{int(entry['cell']):03}" / f"events.out.tfevents.{socket.gethostname()}.{os.getpid()}"
+        path = (
+            folder
+            / f"cell-{int(entry['cell']):03}"
+            / f"events.out.tfevents.{socket.gethostname()}.{os.getpid()}"
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())

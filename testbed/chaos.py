@@ -4,13 +4,15 @@ import random
 import time
 
 from lipnode.node.mixture import file
-from tests import unhurried
-from tests.lab import tiny, wait_for
+from testbed import unhurried
+from testbed.lab import tiny, wait_for
 
 KINDS = ("mixed", "all but one", "replace all")
 
 
-def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, loss_percent=10, delay_ms=0):
+def play(
+    lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, loss_percent=10, delay_ms=0
+):
     """Raises unless the survivors finish every cell and hold the same bytes. Returns what was done to them."""
     rng, story = random.Random(seed), []
     plugin = ("--plugin", unhurried.__file__)
@@ -58,7 +60,11 @@ def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, los
         story.append(fault)
         time.sleep(rng.uniform(0, 3))
     network.partition([], loss_percent)
-    wait_for(lambda: all(sum(n["live"] for n in node.status["nodes"]) == len(alive) for node in alive), 240, "to heal")
+    wait_for(
+        lambda: all(sum(n["live"] for n in node.status["nodes"]) == len(alive) for node in alive),
+        240,
+        "to heal",
+    )
     limit = max(cell["generation"] for cell in alive[0].reaches(1, 240).cells) + generations
     alive[0].run("submit", *request(limit))
     # Half of the schedules also lose a node while the run ends.
@@ -67,7 +73,11 @@ def play(lab, network, seed, kind="mixed", hosts=6, faults=4, generations=8, los
         alive.pop(rng.randrange(len(alive))).kill()
         story.append("kill in the finale")
     for node in alive:
-        wait_for(lambda: "mixture:" in (node.home / "stdout").read_text(), 400, f"for {node.name}'s mixture")  # noqa: B023
+        wait_for(
+            lambda: "mixture:" in (node.home / "stdout").read_text(),  # noqa: B023
+            400,
+            f"for {node.name}'s mixture",
+        )
         assert "Traceback" not in node.said, node.said
     assert len({node.mixture for node in alive}) == 1
     assert not file.load(alive[0].out).manifest.missing_cells

@@ -13,10 +13,10 @@ from typing import get_args
 import numpy as np
 from pydantic import ValidationError
 
-from lipnode.cli import results
-from lipnode.cli.loading import PathLike, open_judge
-from lipnode.cli.meters import meter
-from lipnode.cli.run_folder import DESCRIPTION, GENERATORS, RunFolder
+from lipnode.api import results
+from lipnode.api.loading import PathLike, open_judge
+from lipnode.api.meters import meter
+from lipnode.api.run_folder import DESCRIPTION, GENERATORS, RunFolder
 from lipnode.node.assembly import methods, pool
 from lipnode.node.assembly.objective import Objective, Size, Solution, parse_terms
 from lipnode.node.config import plugins as plugin_registry
@@ -48,17 +48,25 @@ class Workshop:
     def build(self, solution: Solution) -> Mixture:
         """With a score on fresh samples: the solver's own figure flatters it."""
         parts = [
-            (self.candidates[n].load(), weight) for n, weight in zip(solution.members, solution.weights, strict=True)
+            (self.candidates[n].load(), weight)
+            for n, weight in zip(solution.members, solution.weights, strict=True)
         ]
         if len({part.manifest.space for part, _ in parts}) > 1:
             raise InputError(
                 "these generators were trained on tables with different columns or scales, and cannot be mixed"
             )
         datasets = {part.manifest.dataset for part, _ in parts}
-        mixture, scorer = combine(parts, dataset=datasets.pop() if len(datasets) == 1 else None), self.judge.scorer
-        profile = scorer.profile(self.judge.batches(mixture.to(self.judge.device).blocks(self.samples, self.seed)))
+        mixture, scorer = (
+            combine(parts, dataset=datasets.pop() if len(datasets) == 1 else None),
+            self.judge.scorer,
+        )
+        profile = scorer.profile(
+            self.judge.batches(mixture.to(self.judge.device).blocks(self.samples, self.seed))
+        )
         tvd = float(np.abs(profile.histogram - self.objective.target).sum() / 2)
-        score = Score(scorer=scorer.name, samples=self.samples, fid=scorer.reference.fid(profile), tvd=tvd)
+        score = Score(
+            scorer=scorer.name, samples=self.samples, fid=scorer.reference.fid(profile), tvd=tvd
+        )
         mixture.manifest = mixture.manifest.model_copy(update={"score": score})
         return mixture.cpu()
 
@@ -84,11 +92,17 @@ def workshop(
     except ValidationError as error:
         raise InputError(f"--network: {explain(error, Network)}") from error
     with tempfile.TemporaryDirectory() as scratch:
-        paths = [path for source in sources for path in _located(source, Path(scratch), options or NodeOptions())]
+        paths = [
+            path
+            for source in sources
+            for path in _located(source, Path(scratch), options or NodeOptions())
+        ]
         judge = open_judge(data, scorer, pool.first_space(paths), "train", device)
         reference, classes = judge.scorer.reference, judge.scorer.spec.classes
         target = None if class_weights is None else np.array(class_weights, float)
-        if target is not None and not (target.shape == (classes,) and target.min() >= 0 and 0 < target.sum() < np.inf):
+        if target is not None and not (
+            target.shape == (classes,) and target.min() >= 0 and 0 < target.sum() < np.inf
+        ):
             raise InputError(
                 f"--class-weights needs {classes} numbers, none negative, one for each of the scorer's classes"
             )
@@ -98,16 +112,25 @@ def workshop(
             )
         candidates = pool.gather(paths, judge.dataset.space, named)
         with meter("profiling") as advance:
-            profiles, parameters = pool.profile_all(candidates, judge, samples, seed, cache_dir(), advance)
+            profiles, parameters = pool.profile_all(
+                candidates, judge, samples, seed, cache_dir(), advance
+            )
         kept = list(range(len(candidates)))
         if max_fid is not None:
             fids = [reference.fid(profiles.pick(index)) for index in kept]
             if not (kept := [index for index in kept if fids[index] < max_fid]):
-                raise InputError(f"--max-fid {max_fid:g} leaves no generator; the best has {min(fids):.4g}")
+                raise InputError(
+                    f"--max-fid {max_fid:g} leaves no generator; the best has {min(fids):.4g}"
+                )
         goal = Objective(
-            profiles.pick(np.array(kept)), reference, terms, None if target is None else target / target.sum()
+            profiles.pick(np.array(kept)),
+            reference,
+            terms,
+            None if target is None else target / target.sum(),
         )
-        yield Workshop(judge, [candidates[n] for n in kept], [parameters[n] for n in kept], goal, samples, seed)
+        yield Workshop(
+            judge, [candidates[n] for n in kept], [parameters[n] for n in kept], goal, samples, seed
+        )
 
 
 def _located(source: PathLike, scratch: Path, options: NodeOptions) -> list[Path]:
@@ -119,12 +142,15 @@ def _located(source: PathLike, scratch: Path, options: NodeOptions) -> list[Path
     with suppress(*[InputError] * (not is_id)):
         cluster = results.open_source(options)
         run = results.find(
-            cluster, str(source) if is_id else str(yaml_files.read_settings(path / DESCRIPTION).get("run"))
+            cluster,
+            str(source) if is_id else str(yaml_files.read_settings(path / DESCRIPTION).get("run")),
         ).run
         folder = RunFolder(scratch / run.id, run.id, run.request)
         results.deliver_generators(cluster, run, folder)
         return [folder.path] if is_id else [folder.path, path]
-    logger.warning("no reachable node keeps the generators of %s, so only those in its mixture are used", path)
+    logger.warning(
+        "no reachable node keeps the generators of %s, so only those in its mixture are used", path
+    )
     return [path]
 
 
@@ -160,9 +186,14 @@ def assemble(
     if method not in get_args(methods.Method):
         raise InputError(f"the method {method} is not one of {', '.join(get_args(methods.Method))}")
     plugin_registry.use(map(Path, plugins))
-    limit, several = choose_size(size, max_size), [sources] if isinstance(sources, str | os.PathLike) else sources
+    limit, several = (
+        choose_size(size, max_size),
+        [sources] if isinstance(sources, str | os.PathLike) else sources,
+    )
     with workshop(several, data, **settings) as shop:  # type: ignore[arg-type]
-        mixture = shop.build(methods.solve(shop.objective, method, limit, evaluations, seconds, shop.seed))
+        mixture = shop.build(
+            methods.solve(shop.objective, method, limit, evaluations, seconds, shop.seed)
+        )
     if out is not None:
         save(mixture, out)
     return mixture

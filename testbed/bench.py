@@ -2,11 +2,11 @@
 
 import torch
 
-from lipnode.node.cell.archive import Archive, is_milestone
 from lipnode.node.cell.generation import Coevolution
-from lipnode.node.cell.habitat import Habitat
+from lipnode.node.cell.resources import RunResources
+from lipnode.node.cell.serializer import CellSerializer, is_milestone
 from lipnode.node.data.packing import pack
-from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.mixture import file
 from lipnode.node.mixture.model import combine
 from lipnode.node.orders import Resolve
@@ -15,7 +15,7 @@ from lipnode.node.store.formats import Plan, Request
 from lipnode.node.worker import proposal
 from lipnode.node.worker.neighbours import Neighbours
 from lipnode.node.worker.resolution import resolve
-from lipnode.node.worker.scribe import Tenant
+from lipnode.node.worker.writer import AssignedCell
 
 CPU = torch.device("cpu")
 
@@ -29,13 +29,18 @@ class Bench:
         if packed.blob not in blobs:
             blobs.put([path.read_bytes()], durable=False)
         request = blobs.put([Request(config=config, data=packed).encode()])
-        resolution = resolve(Resolve(request=request, lanes=2, device=str(device), cache=folder), blobs)
-        self.habitat = Habitat(Plan.parse(blobs.read(resolution.blob)), blobs, device)
-        self.archive = Archive(self.habitat, blobs, "0" * 12)
-        self.tenants = {number: Tenant(0, self.habitat.newborn(number)) for number in range(resolution.grid.size)}
+        resolution = resolve(
+            Resolve(request=request, lanes=2, device=str(device), cache=folder), blobs
+        )
+        self.resources = RunResources(Plan.parse(blobs.read(resolution.blob)), blobs, device)
+        self.serializer = CellSerializer(self.resources, blobs, "0" * 12)
+        self.tenants = {
+            number: AssignedCell(0, self.resources.newborn(number))
+            for number in range(resolution.grid.size)
+        }
         stacked = device.type == "cuda" if stacked is None else stacked
-        self.coevolution = Coevolution(self.habitat, len(self.tenants) if stacked else 1)
-        self._neighbours = Neighbours(self.habitat, self.archive, self.tenants, print)
+        self.coevolution = Coevolution(self.resources, len(self.tenants) if stacked else 1)
+        self._neighbours = Neighbours(self.resources, self.serializer, self.tenants, print)
         self._history = {number: [] for number in self.tenants}
 
     @property
@@ -43,22 +48,32 @@ class Bench:
         return [tenant.cell for tenant in self.tenants.values()]
 
     def step(self, numbers=None):
-        numbers, size, outcomes = list(self.tenants) if numbers is None else numbers, self.coevolution.size, []
+        numbers, size, outcomes = (
+            list(self.tenants) if numbers is None else numbers,
+            self.coevolution.size,
+            [],
+        )
         for start in range(0, len(numbers), size):
             cells = [self.tenants[number].cell for number in numbers[start : start + size]]
-            outcomes += self.coevolution.generation(cells, [self._neighbours.around(cell) for cell in cells])
+            outcomes += self.coevolution.generation(
+                cells, [self._neighbours.around(cell) for cell in cells]
+            )
             for cell in (outcome.cell for outcome in outcomes[start:]):
                 tenant = self.tenants[cell.number]
                 tenant.previous, tenant.cell = tenant.cell.centre, cell
                 kept = [old for old in self._history[cell.number] if is_milestone(old.generation)]
-                self._history[cell.number] = [*kept, cell][-1 - self.habitat.config.mixture.snapshots :]
+                self._history[cell.number] = [*kept, cell][
+                    -1 - self.resources.config.mixture.snapshots :
+                ]
         return outcomes
 
     def ruin(self, number):
         """Wipe a cell's generator, and its snapshots with it."""
         cell = self.tenants[number].cell
-        wiped = Trainee.starting(torch.zeros_like(cell.pair.average), cell.pair.generator.rate)
-        self.tenants[number].cell = cell._replace(pair=cell.pair._replace(generator=wiped, average=wiped.weights))
+        wiped = NetworkState.starting(torch.zeros_like(cell.pair.average), cell.pair.generator.rate)
+        self.tenants[number].cell = cell._replace(
+            pair=cell.pair._replace(generator=wiped, average=wiped.weights)
+        )
         self._history[number] = []
 
     def advance(self, generations):
@@ -68,7 +83,11 @@ class Bench:
         """What the run's result would be if it ended now."""
         checkpoints = []
         for history in filter(None, self._history.values()):
-            earlier = [self.archive.snapshot(cell) for cell in history[:-1]]
-            checkpoints.append(self.archive.finalised(self.archive.checkpoint(history[-1], earlier)))
-        weights = proposal.solve(self.habitat, self.blobs, checkpoints)
-        return combine([(file.load(self.blobs.path(blob)), weight) for blob, weight in weights.items()])
+            earlier = [self.serializer.snapshot(cell) for cell in history[:-1]]
+            checkpoints.append(
+                self.serializer.finalised(self.serializer.checkpoint(history[-1], earlier))
+            )
+        weights = proposal.solve(self.resources, self.blobs, checkpoints)
+        return combine(
+            [(file.load(self.blobs.path(blob)), weight) for blob, weight in weights.items()]
+        )

@@ -8,7 +8,7 @@ from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share, derive_seed
 from lipnode.node.errors import DamagedError
 from lipnode.node.gan import networks, statedict
-from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Pair
 from lipnode.node.mixture import file as mixture_file
@@ -21,7 +21,7 @@ _NICHE_REFERENCE_SAMPLES = 4000
 _WEIGHTS, _SHARE, _GENERATION = range(3)
 
 
-class Habitat:
+class RunResources:
     def __init__(self, plan: Plan, blobs: Blobs, device: torch.device) -> None:
         self.plan, self.config, self.device = plan, plan.config, device
         self._blobs = blobs
@@ -38,7 +38,10 @@ class Habitat:
         """Once the last of the data has arrived it can move to the device. Returns whether that just happened."""
         if self._has_all_data or self.plan.data.blob not in self._blobs:
             return False
-        self._has_all_data, self.dataset = True, Dataset.mapped(self.plan.data, self._blobs).serving(self.device)
+        self._has_all_data, self.dataset = (
+            True,
+            Dataset.mapped(self.plan.data, self._blobs).serving(self.device),
+        )
         return True
 
     def seed(self, cell: Cell) -> int:
@@ -48,7 +51,9 @@ class Habitat:
     def share(self, cell: int) -> Share:
         if cell not in self._shares:
             seed = derive_seed(self.config.seed, _SHARE, cell)
-            self._shares[cell] = Share.part_of(self._niche(cell), self.config.data_fraction, seed, self.device)
+            self._shares[cell] = Share.part_of(
+                self._niche(cell), self.config.data_fraction, seed, self.device
+            )
         return self._shares[cell]
 
     def reference(self, cell: int) -> Reference:
@@ -82,14 +87,18 @@ class Habitat:
 
     def newborn(self, cell: int) -> Cell:
         """Kin start from the same weights, or their average would mean nothing."""
-        eldest = next(other for other in range(cell + 1) if other == cell or self.are_kin(cell, other))
+        eldest = next(
+            other for other in range(cell + 1) if other == cell or self.are_kin(cell, other)
+        )
         inherited, sides = self._inheritance(eldest), []
         for side, layout in enumerate((self.recipe.generator, self.recipe.discriminator)):
             if side < len(inherited):
                 weights = layout.row(inherited[side], self.device)
             else:
-                weights = layout.fresh(derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device)
-            sides.append(Trainee.starting(weights, self.recipe.learning_rate))
+                weights = layout.fresh(
+                    derive_seed(self.config.seed, _WEIGHTS, eldest, side), self.device
+                )
+            sides.append(NetworkState.starting(weights, self.recipe.learning_rate))
         return Cell(cell, 0, Pair(sides[0], sides[1], sides[0].weights))
 
     def _inheritance(self, cell: int) -> list[dict[str, torch.Tensor]]:
@@ -101,7 +110,9 @@ class Habitat:
         if ancestor.kind == "generator":
             return [dict(mixture_file.load(path).generators[0].named_parameters())]
         _, tensors = statedict.decode(path, StateMeta)
-        return [statedict.section(prefix, tensors) for prefix in ("average", "discriminator.weights")]
+        return [
+            statedict.section(prefix, tensors) for prefix in ("average", "discriminator.weights")
+        ]
 
     def _typical_rows(self, cell: int) -> torch.Tensor:
         rows = self._niche(cell)
@@ -111,6 +122,10 @@ class Habitat:
         if (blob := self.plan.niche(cell).rows) is None:
             return torch.arange(len(self.dataset))
         numbers = self._blobs.read(blob)
-        if not numbers or len(numbers) % 4 or (rows := np.frombuffer(numbers, "<u4")).max() >= len(self.dataset):
+        if (
+            not numbers
+            or len(numbers) % 4
+            or (rows := np.frombuffer(numbers, "<u4")).max() >= len(self.dataset)
+        ):
             raise DamagedError("the run's niches do not fit its data")
         return torch.from_numpy(rows.astype(np.int64))

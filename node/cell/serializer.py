@@ -6,19 +6,19 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
-from lipnode.node.cell.habitat import Habitat
+from lipnode.node.cell.resources import RunResources
 from lipnode.node.cell.state import Cell, Centre, CentreMeta, Individual, StateMeta
 from lipnode.node.data import pictures
 from lipnode.node.errors import DamagedError
 from lipnode.node.gan import statedict
-from lipnode.node.gan.learner import Trainee
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.stack import Layout
 from lipnode.node.gan.trainer import Pair
 from lipnode.node.mixture import file as mixture_file
 from lipnode.node.mixture.model import Manifest, Member, Mixture
 from lipnode.node.scoring.profile import Profile
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import CellFiles, Snapshot
+from lipnode.node.store.formats import Checkpoint, Snapshot
 
 _SIDES = ("generator", "discriminator")
 _PARTS = ("weights", "first_moment", "second_moment")
@@ -32,17 +32,21 @@ def is_milestone(generation: int) -> bool:
     return generation % (1 << max(0, generation.bit_length() - 4)) == 0
 
 
-class Archive:
-    def __init__(self, habitat: Habitat, blobs: Blobs, run_id: str) -> None:
-        self._habitat, self._blobs, self._run_id = habitat, blobs, run_id
-        self._layouts = dict(zip(_SIDES, (habitat.recipe.generator, habitat.recipe.discriminator), strict=True))
+class CellSerializer:
+    def __init__(self, resources: RunResources, blobs: Blobs, run_id: str) -> None:
+        self._resources, self._blobs, self._run_id = resources, blobs, run_id
+        self._layouts = dict(
+            zip(_SIDES, (resources.recipe.generator, resources.recipe.discriminator), strict=True)
+        )
 
     def publish(self, centre: Centre, durable: bool = False) -> str:
         sides = (centre.generator, centre.discriminator)
         tensors = statedict.prefixed("profile", centre.profile.tensors()) if centre.profile else {}
         for (name, layout), side in zip(self._layouts.items(), sides, strict=True):
             tensors |= _named(name, layout, side.weights)
-        meta = CentreMeta(cell=centre.cell, generation=centre.generation, rates=(sides[0].rate, sides[1].rate))
+        meta = CentreMeta(
+            cell=centre.cell, generation=centre.generation, rates=(sides[0].rate, sides[1].rate)
+        )
         return self._blobs.put(statedict.encode(meta, tensors), durable)
 
     def read_centre(self, blob: str, cell: int) -> Centre:
@@ -54,11 +58,13 @@ class Archive:
             for (name, layout), rate in zip(self._layouts.items(), meta.rates, strict=True)
         )
         profile = statedict.section("profile", tensors)
-        parsed = self._habitat.scorer.parse_profile(profile) if profile else None
+        parsed = self._resources.scorer.parse_profile(profile) if profile else None
         return Centre(cell, meta.generation, generator, discriminator, parsed)
 
-    def checkpoint(self, cell: Cell, earlier: Iterable[Snapshot], weights: tuple[str, ...] = ()) -> CellFiles:
-        pair, habitat = cell.pair, self._habitat
+    def checkpoint(
+        self, cell: Cell, earlier: Iterable[Snapshot], weights: tuple[str, ...] = ()
+    ) -> Checkpoint:
+        pair, resources = cell.pair, self._resources
         sides = (pair.generator, pair.discriminator)
         tensors = _named("average", self._layouts["generator"], pair.average)
         for (name, layout), side in zip(self._layouts.items(), sides, strict=True):
@@ -73,15 +79,23 @@ class Archive:
             balance=pair.balance,
             best_score=cell.best_score,
         )
-        generator, space = self._export(cell), habitat.recipe.space
-        preview = pictures.picture(generator.sample(16 if space.is_image else 2000, 0).cpu().numpy(), space, 128)
-        kept = [each for each in earlier if each.generation < cell.generation and is_milestone(each.generation)]
-        return CellFiles(
+        generator, space = self._export(cell), resources.recipe.space
+        preview = pictures.picture(
+            generator.sample(16 if space.is_image else 2000, 0).cpu().numpy(), space, 128
+        )
+        kept = [
+            each
+            for each in earlier
+            if each.generation < cell.generation and is_milestone(each.generation)
+        ]
+        return Checkpoint(
             cell=cell.number,
             generation=cell.generation,
             state=self._blobs.put(statedict.encode(meta, tensors)),
             preview=self._blobs.put([pictures.to_png(preview)]),
-            snapshots=(*kept, self.snapshot(cell, generator))[-1 - habitat.config.mixture.snapshots :],
+            snapshots=(*kept, self.snapshot(cell, generator))[
+                -1 - resources.config.mixture.snapshots :
+            ],
             mixture_weights=cell.mixture_weights,
             weights=weights,
         )
@@ -91,20 +105,32 @@ class Archive:
         assert cell.score is not None
         generator = self._blobs.put([mixture_file.encode(exported or self._export(cell))])
         return Snapshot(
-            generation=cell.generation, score=cell.score, generator=generator, profile=self._put_profile(cell.profile)
+            generation=cell.generation,
+            score=cell.score,
+            generator=generator,
+            profile=self._put_profile(cell.profile),
         )
 
-    def restore(self, files: CellFiles) -> Cell:
+    def restore(self, files: Checkpoint) -> Cell:
         meta, tensors = statedict.decode(self._blobs.verified(files.state), StateMeta)
         if (meta.cell, meta.generation) != (files.cell, files.generation):
             raise DamagedError("the checkpoint is of another cell or generation")
         for blob in files.blobs[1:]:
             self._blobs.verified(blob)
         sides = []
-        for (name, layout), steps, rate in zip(self._layouts.items(), meta.steps, meta.rates, strict=True):
-            weights, first, second = (self._row(f"{name}.{part}", layout, tensors) for part in _PARTS)
-            sides.append(Trainee(weights, first, second, steps, rate))
-        pair = Pair(sides[0], sides[1], self._row("average", self._layouts["generator"], tensors), meta.balance)
+        for (name, layout), steps, rate in zip(
+            self._layouts.items(), meta.steps, meta.rates, strict=True
+        ):
+            weights, first, second = (
+                self._row(f"{name}.{part}", layout, tensors) for part in _PARTS
+            )
+            sides.append(NetworkState(weights, first, second, steps, rate))
+        pair = Pair(
+            sides[0],
+            sides[1],
+            self._row("average", self._layouts["generator"], tensors),
+            meta.balance,
+        )
         profile = self._profile(files.snapshots[-1])
         return Cell(
             meta.cell,
@@ -117,16 +143,23 @@ class Archive:
             meta.best_score,
         )
 
-    def finalised(self, files: CellFiles) -> CellFiles:
+    def finalised(self, files: Checkpoint) -> Checkpoint:
         """With profiles of enough samples to fit a mixture to."""
-        habitat = self._habitat
-        candidates = habitat.plan.grid.size * len(files.snapshots)
-        count = min(max(_FITTED_SAMPLES // candidates, habitat.config.score_samples), 4 * habitat.config.score_samples)
+        resources = self._resources
+        candidates = resources.plan.grid.size * len(files.snapshots)
+        count = min(
+            max(_FITTED_SAMPLES // candidates, resources.config.score_samples),
+            4 * resources.config.score_samples,
+        )
         snapshots = []
         for snapshot in files.snapshots:
             if self._profile(snapshot).samples < count:
-                generator = mixture_file.load(self._blobs.verified(snapshot.generator)).to(habitat.device)
-                profile = habitat.scorer.profile(generator.draw(0, count, int(snapshot.generator[:12], 16)))
+                generator = mixture_file.load(self._blobs.verified(snapshot.generator)).to(
+                    resources.device
+                )
+                profile = resources.scorer.profile(
+                    generator.draw(0, count, int(snapshot.generator[:12], 16))
+                )
                 snapshot = snapshot.model_copy(update={"profile": self._put_profile(profile)})
             snapshots.append(snapshot)
         return files.model_copy(update={"snapshots": tuple(snapshots)})
@@ -134,22 +167,35 @@ class Archive:
     @torch.no_grad()
     def _export(self, cell: Cell) -> Mixture:
         """The averaged generator as an ordinary network, with batch-norm statistics measured on its own output."""
-        habitat, recipe = self._habitat, self._habitat.recipe
+        resources, recipe = self._resources, self._resources.recipe
         network = recipe.generator.materialised(cell.pair.average)
         shape = (_CALIBRATION_BATCHES, max(recipe.batch_size, 64), recipe.latent)
-        update_bn(torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(habitat.device), network)
-        member = Member(network=habitat.plan.network, run=self._run_id, cell=cell.number, generation=cell.generation)
-        manifest = Manifest(space=recipe.space, members=(member,), dataset=habitat.config.dataset, run=self._run_id)
+        update_bn(
+            torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(resources.device),
+            network,
+        )
+        member = Member(
+            network=resources.plan.network,
+            run=self._run_id,
+            cell=cell.number,
+            generation=cell.generation,
+        )
+        manifest = Manifest(
+            space=recipe.space,
+            members=(member,),
+            dataset=resources.config.dataset,
+            run=self._run_id,
+        )
         return Mixture(manifest, [network])
 
     def _profile(self, snapshot: Snapshot) -> Profile:
-        return self._habitat.scorer.load_profile(self._blobs.verified(snapshot.profile))
+        return self._resources.scorer.load_profile(self._blobs.verified(snapshot.profile))
 
     def _put_profile(self, profile: Profile) -> str:
-        return self._blobs.put(self._habitat.scorer.encode_profile(profile))
+        return self._blobs.put(self._resources.scorer.encode_profile(profile))
 
     def _row(self, prefix: str, layout: Layout, tensors: dict[str, Tensor]) -> Tensor:
-        return layout.row(statedict.section(prefix, tensors), self._habitat.device)
+        return layout.row(statedict.section(prefix, tensors), self._resources.device)
 
 
 def _named(prefix: str, layout: Layout, row: Tensor) -> dict[str, Tensor]:

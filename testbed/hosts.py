@@ -30,10 +30,16 @@ class Host:
 
     def filter(self, blocked=(), loss_percent=0, rules=()):
         rules = [*rules, *(f"ip saddr {other.ip} drop" for other in blocked)]
-        rules += [f'iifname "eth0" numgen random mod 100 < {loss_percent} drop'] * bool(loss_percent)
+        rules += [f'iifname "eth0" numgen random mod 100 < {loss_percent} drop'] * bool(
+            loss_percent
+        )
         chain = "\n".join(["type filter hook input priority 0;", *rules])
         _run(
-            *self.prefix, "nft", "-f", "-", text=f"flush ruleset\ntable ip faults {{ chain input {{\n{chain}\n}}\n}}\n"
+            *self.prefix,
+            "nft",
+            "-f",
+            "-",
+            text=f"flush ruleset\ntable ip faults {{ chain input {{\n{chain}\n}}\n}}\n",
         )
 
 
@@ -52,7 +58,9 @@ class Network(contextlib.AbstractContextManager):
         number = len(self.hosts) + 1
         host = Host(f"{self._name}-{number}", number)
         self._add_namespace(host.namespace)
-        self._link("add", f"v{number}", "type", "veth", "peer", "name", "eth0", "netns", host.namespace)
+        self._link(
+            "add", f"v{number}", "type", "veth", "peer", "name", "eth0", "netns", host.namespace
+        )
         self._link("set", f"v{number}", "master", "lan", "up")
         _run("ip", "-n", host.namespace, "link", "set", "eth0", "up")
         host.readdress(number)
@@ -62,7 +70,9 @@ class Network(contextlib.AbstractContextManager):
     def partition(self, side, loss_percent=0):
         """With an empty side, heal."""
         for host in self.hosts:
-            host.filter([other for other in self.hosts if (other in side) != (host in side)], loss_percent)
+            host.filter(
+                [other for other in self.hosts if (other in side) != (host in side)], loss_percent
+            )
 
     def throttle(self, host, rate):
         for namespace, device in (host.namespace, "eth0"), (self._name, f"v{host.number}"):
@@ -94,7 +104,10 @@ class Network(contextlib.AbstractContextManager):
         self._link("set", f"v{host.number}", "master", bridge)
         switch = folder / f"switch{host.number}"
         self._spawn("vde_switch", "--hub", "--tap", near, "--sock", switch)
-        subprocess.run(["timeout", "5", "sh", "-c", 'until test -S "$0/ctl"; do sleep 0.05; done', switch], check=True)
+        subprocess.run(
+            ["timeout", "5", "sh", "-c", 'until test -S "$0/ctl"; do sleep 0.05; done', switch],
+            check=True,
+        )
         self._spawn("wirefilter", "-v", f"{switch}:tap://{far}", "-d", f"{milliseconds}+{jitter}")
 
     def _spawn(self, *words):

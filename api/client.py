@@ -63,7 +63,10 @@ class Client:
         if isinstance(content, bytes):
             self.read(f"/blobs/{blob}", "PUT", content)
             return
-        with content.open("rb") as file, self._open("PUT", f"/blobs/{blob}", file, content.stat().st_size):
+        with (
+            content.open("rb") as file,
+            self._open("PUT", f"/blobs/{blob}", file, content.stat().st_size),
+        ):
             pass
 
     @contextmanager
@@ -88,7 +91,11 @@ class Client:
 
 def all_local(options: NodeOptions) -> Iterator[Client]:
     """The daemon of the state directory and, if none was chosen, the system services that this user may reach."""
-    paths = sorted(Path("/").glob(SYSTEM_SOCKETS)) if options.state_dir == NodeOptions().state_dir else []
+    paths = (
+        sorted(Path("/").glob(SYSTEM_SOCKETS))
+        if options.state_dir == NodeOptions().state_dir
+        else []
+    )
     with suppress(FileNotFoundError, PermissionError):
         paths.insert(0, Path(options.socket_note.read_text()))
     for path in paths:
@@ -101,7 +108,13 @@ def local(options: NodeOptions) -> Client | None:
 
 
 def remote(address: Address, tls: ssl.SSLContext) -> Client:
-    connection = partial(http.client.HTTPSConnection, *address, timeout=_CONNECT_SECONDS, context=tls, blocksize=2**20)
+    connection = partial(
+        http.client.HTTPSConnection,
+        *address,
+        timeout=_CONNECT_SECONDS,
+        context=tls,
+        blocksize=2**20,
+    )
     return Client(connection).reach()
 
 
@@ -133,7 +146,9 @@ def connect(options: NodeOptions) -> Client:
 
 
 def unreachable(options: NodeOptions) -> InputError:
-    tried = f"no daemon uses {options.state_dir}" + (", and no peer answered" if options.key else "")
+    tried = f"no daemon uses {options.state_dir}" + (
+        ", and no peer answered" if options.key else ""
+    )
     return InputError(f"{tried}; run `lipnode start`, or name a node with --state-dir or --join")
 
 
@@ -142,4 +157,9 @@ def _candidates(options: NodeOptions, key: str) -> Iterator[Address]:
     if options.discovery and not options.join:
         from lipnode.node.daemon.discovery import look_around
 
-        yield from (address for sighting in look_around(key) if sighting.key == key for address in sighting.addresses)
+        yield from (
+            address
+            for sighting in look_around(key)
+            if sighting.key == key
+            for address in sighting.addresses
+        )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from lipnode.cli.meters import meter
+from lipnode.api.meters import meter
 from lipnode.node.config import plugins as plugin_registry
 from lipnode.node.config.schema import IMAGE_SIZES, DataSettings
 from lipnode.node.config.space import Space
@@ -26,15 +26,20 @@ def load(path: PathLike, plugins: Sequence[PathLike] = ()) -> Mixture:
     plugin_registry.use(map(Path, plugins))
     mixture = file.load(Path(path).expanduser())
     if missing := mixture.manifest.missing_data:
-        logger.warning("%s is not whole: it lacks the niches of %.0f%% of the data", path, 100 * missing)
+        logger.warning(
+            "%s is not whole: it lacks the niches of %.0f%% of the data", path, 100 * missing
+        )
     return mixture
 
 
-def open_judge(data: PathLike, scorer: str, space: Space | None, split: str, device: str | None) -> Judge:
+def open_judge(
+    data: PathLike, scorer: str, space: Space | None, split: str, device: str | None
+) -> Judge:
     """`data` is a path or a dataset's name. Images are brought to the size of those that will be judged."""
     path = Path(data).expanduser()
     is_name = not path.exists() and (
-        str(data) in (*synthetic.DRAWN, "mnist", "fashion-mnist", "cifar10") or str(data).startswith("torchvision:")
+        str(data) in (*synthetic.DRAWN, "mnist", "fashion-mnist", "cifar10")
+        or str(data).startswith("torchvision:")
     )
     size = space.shape[0] if space and space.is_image and space.shape[0] in IMAGE_SIZES else "auto"
     settings = DataSettings.model_validate(

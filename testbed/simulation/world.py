@@ -72,4 +72,8 @@ class World:
         address = record.addresses[0]
         process = self.machines[address].process
         is_cut = {(source, address), (address, source)} & self.blocked
-        return process if process and process.id == record.id and process.is_awake and not is_cut else None
+        return (
+            process
+            if process and process.id == record.id and process.is_awake and not is_cut
+            else None
+        )

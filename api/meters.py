@@ -20,7 +20,9 @@ def meter(title: str) -> Iterator[Callable[[int, int], None]]:
 
         with Progress(console=Console(stderr=True), transient=True) as progress:
             task = progress.add_task(title, visible=False)
-            yield lambda done, total: progress.update(task, completed=done, total=total, visible=True)
+            yield lambda done, total: progress.update(
+                task, completed=done, total=total, visible=True
+            )
         return
     said_at = time.monotonic()
 

@@ -44,7 +44,9 @@ class Process:
         self.asleep_until = 0.0
         self.leave_by = None
         self._offset, self._pace = rng.uniform(0, 1e6), rng.uniform(0.97, 1.03)
-        record = Record(id=self.id, machine=machine.identity, name="same-name", addresses=(machine.name,))
+        record = Record(
+            id=self.id, machine=machine.identity, name="same-name", addresses=(machine.name,)
+        )
         self.peer = Peer(record, self.world.timing, random.Random(rng.random()), self.clock)
         self.peer.learn(machine.runs.values())
         self.steward = Steward(self.peer)
@@ -79,14 +81,20 @@ class Process:
         self._rounds += 1
         targets = self.peer.tick(self.clock)
         duties = self._review()
-        targets += [record for record in self.peer.live() if record.id in duties.rivals] if duties.rivals else []
+        targets += (
+            [record for record in self.peer.live() if record.id in duties.rivals]
+            if duties.rivals
+            else []
+        )
         for record in targets:
             self._call(record.addresses[0], record.id)
         if self.machine.seeds and (self._rounds % 4 == 1):
             known = {record.addresses[0] for record in self.peer.live()}
             for address in (seed for seed in self.machine.seeds if seed not in known):
                 self._call(address, None)
-        if self.leave_by is not None and (self.world.now > self.leave_by or self.steward.is_handed_over()):
+        if self.leave_by is not None and (
+            self.world.now > self.leave_by or self.steward.is_handed_over()
+        ):
             self.peer.update(left=True, claims=(), slots=0)
             self.world.after(0.3, self.machine.kill)
             for record in self.peer.live():
@@ -101,7 +109,12 @@ class Process:
 
         def conclude(caller, reply):
             if caller is self and (rest := self.peer.conclude(reply, self.clock)):
-                world.send(home, address, rest, lambda callee, message: callee.peer.answer(message, callee.clock))
+                world.send(
+                    home,
+                    address,
+                    rest,
+                    lambda callee, message: callee.peer.answer(message, callee.clock),
+                )
 
         world.send(home, address, self.peer.call(self.clock), answer)
 
@@ -141,15 +154,24 @@ class Process:
             if not run.is_open:
                 self._ended.add(leg)
         result = peer.record.result
-        promise(result is None or self.machine.results.get(peer.record.stage) == result, "a result is not on disk")
+        promise(
+            result is None or self.machine.results.get(peer.record.stage) == result,
+            "a result is not on disk",
+        )
         for each in filter(None, (result, duties.wanted_result)):
             promise(self.world.mixtures[each.mixture] == peer.record.stage, "runs mixed")
         held = {claim.cell for claim in peer.record.claims}
         if peer.run and peer.run.is_open and not any(member.result for member in members):
             for own in (claim for claim in before if claim.cell not in held):
-                rivals = [claim for other in members[1:] for claim in other.claims if claim.cell == own.cell]
+                rivals = [
+                    claim
+                    for other in members[1:]
+                    for claim in other.claims
+                    if claim.cell == own.cell
+                ]
                 promise(
-                    any(rival.generation >= own.generation for rival in rivals), "a cell yielded to a lower generation"
+                    any(rival.generation >= own.generation for rival in rivals),
+                    "a cell yielded to a lower generation",
                 )
 
     def _later(self, key, action):
@@ -204,18 +226,24 @@ class Process:
                 self._store(cell, generation)
                 self.steward.advanced(claim._replace(finished=True))
             elif cell in duties.train:
-                effort = self._effort.get(cell, 0) + self.world.timing.round / self.machine.seconds / len(duties.train)
+                effort = self._effort.get(
+                    cell, 0
+                ) + self.world.timing.round / self.machine.seconds / len(duties.train)
                 done, self._effort[cell] = divmod(effort, 1)
                 if done:
                     generation = min(limit, generation + int(done))
-                    self.steward.advanced(Claim(cell, generation, False, effort, (self._new_hash(),)))
+                    self.steward.advanced(
+                        Claim(cell, generation, False, effort, (self._new_hash(),))
+                    )
                     if generation >= self._stored.get(cell, -2) + 3:
                         self._store(cell, generation)
 
     def _fetch_copy(self, record, copy):
         if holder := self.world.reachable(self.machine.name, record):
             run = self.peer.run
-            generation = holder.machine.copies.get((run.id, run.resolution.blob), {}).get(copy.cell, 0)
+            generation = holder.machine.copies.get((run.id, run.resolution.blob), {}).get(
+                copy.cell, 0
+            )
             promise(generation >= copy.generation, "runs mixed")
             self._store(copy.cell, generation)
 
@@ -229,7 +257,9 @@ class Process:
 
     def _propose(self):
         run, machines, best = self.peer.run, self._reachable_machines(), {}
-        if found := [machine.results[run.stage] for machine in machines if run.stage in machine.results]:
+        if found := [
+            machine.results[run.stage] for machine in machines if run.stage in machine.results
+        ]:
             return self._accept(min(found, key=lambda result: result.rank))
         for machine in machines:
             for cell, generation in machine.copies.get((run.id, run.resolution.blob), {}).items():
@@ -239,7 +269,13 @@ class Process:
             mixture = self._new_hash()
             self.world.mixtures[mixture] = run.stage
             self._accept(
-                Result(cells=len(best), score=self.world.rng.random(), mixture=mixture, picture=mixture, log=mixture)
+                Result(
+                    cells=len(best),
+                    score=self.world.rng.random(),
+                    mixture=mixture,
+                    picture=mixture,
+                    log=mixture,
+                )
             )
 
     def _accept(self, result):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from lipnode.cli import client
+from lipnode.api import client
 from lipnode.node.options import NodeOptions
 from lipnode.node.trust import create_key
 
@@ -28,12 +28,20 @@ TINY = {
 
 
 def settings(values):
-    return [word for key, value in values.items() if value is not None for word in ("--set", f"{key}={value}")]
+    return [
+        word
+        for key, value in values.items()
+        if value is not None
+        for word in ("--set", f"{key}={value}")
+    ]
 
 
 def tiny(**changes):
     """A run of a few milliseconds a generation. Nested keys are spelt with two underscores."""
-    return ["ring8", *settings(TINY | {key.replace("__", "."): value for key, value in changes.items()})]
+    return [
+        "ring8",
+        *settings(TINY | {key.replace("__", "."): value for key, value in changes.items()}),
+    ]
 
 
 def endless(**changes):
@@ -58,11 +66,21 @@ class Node:
         self.process = None
         self.prefix = host.prefix if host else []
         self.environment = {
-            key: value for key, value in os.environ.items() if not key.startswith(("LIPNODE_", "SLURM_"))
+            key: value
+            for key, value in os.environ.items()
+            if not key.startswith(("LIPNODE_", "SLURM_"))
         }
-        self.environment |= {f"XDG_{kind}_HOME": str(self.home / kind.lower()) for kind in ("CONFIG", "STATE", "CACHE")}
-        self.environment |= {"LIPNODE_STATE_DIR": str(self.state), "LIPNODE_DISCOVERY": str(bool(host))}
-        self.environment["HF_HOME"] = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+        self.environment |= {
+            f"XDG_{kind}_HOME": str(self.home / kind.lower())
+            for kind in ("CONFIG", "STATE", "CACHE")
+        }
+        self.environment |= {
+            "LIPNODE_STATE_DIR": str(self.state),
+            "LIPNODE_DISCOVERY": str(bool(host)),
+        }
+        self.environment["HF_HOME"] = os.environ.get(
+            "HF_HOME", str(Path.home() / ".cache/huggingface")
+        )
         if key:
             self.environment["LIPNODE_CLUSTER"] = str(key)
 
@@ -110,7 +128,9 @@ class Node:
 
     @property
     def address(self):
-        return wait_for(lambda: re.search(r"listens on ([^\s,]+)", self.said), what=f"for {self.name} to listen")[1]
+        return wait_for(
+            lambda: re.search(r"listens on ([^\s,]+)", self.said), what=f"for {self.name} to listen"
+        )[1]
 
     @property
     def status(self):

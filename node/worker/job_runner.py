@@ -6,9 +6,9 @@ import time
 
 import torch
 
-from lipnode.node.cell.archive import Archive, is_milestone
 from lipnode.node.cell.generation import Coevolution, Outcome
-from lipnode.node.cell.habitat import Habitat
+from lipnode.node.cell.resources import RunResources
+from lipnode.node.cell.serializer import CellSerializer, is_milestone
 from lipnode.node.cell.state import Centre
 from lipnode.node.config import plugins
 from lipnode.node.errors import DamagedError
@@ -18,33 +18,33 @@ from lipnode.node.store.formats import Plan
 from lipnode.node.worker.capacity import capacity
 from lipnode.node.worker.channel import Channel
 from lipnode.node.worker.neighbours import Neighbours
-from lipnode.node.worker.scribe import Entry, Scribe, Tenant
+from lipnode.node.worker.writer import AssignedCell, CheckpointWriter, Entry
 
 # The most training that a crash may cost, unless one generation is longer.
 CHECKPOINT_SECONDS = 30
 
 
-class Shop:
+class JobRunner:
     def __init__(self, job: Job, blobs: Blobs, channel: Channel) -> None:
         device, plan = torch.device(job.device), Plan.parse(blobs.read(job.plan))
         plugins.check(plan.config, plan.code)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             torch.backends.cudnn.deterministic = plan.config.lockstep
-        self.job, self.habitat = job, Habitat(plan, blobs, device)
+        self.job, self.resources = job, RunResources(plan, blobs, device)
         if not job.fast_paths:
-            self.habitat.recipe = dataclasses.replace(self.habitat.recipe, accelerated=False)
+            self.resources.recipe = dataclasses.replace(self.resources.recipe, accelerated=False)
         # Scoring large images on a CPU takes minutes, which must not pass for a hang.
-        self.habitat.scorer.network.register_forward_hook(lambda *_: channel.beat())
-        self.slots, largest_stack = capacity(self.habitat, job.memory_share)
+        self.resources.scorer.network.register_forward_hook(lambda *_: channel.beat())
+        self.slots, largest_stack = capacity(self.resources, job.memory_share)
         self.stack_size = 1
         self._largest_stack = min(largest_stack, job.largest_stack)
         self._channel, self._config = channel, plan.config
-        self._archive = Archive(self.habitat, blobs, job.run)
-        self._scribe = Scribe(self._archive, channel, device, plan.config.lockstep)
-        self._tenants: dict[int, Tenant] = {}
+        self._serializer = CellSerializer(self.resources, blobs, job.run)
+        self._scribe = CheckpointWriter(self._serializer, channel, device, plan.config.lockstep)
+        self._tenants: dict[int, AssignedCell] = {}
         self._ended: dict[int, int] = {}
-        self._neighbours = Neighbours(self.habitat, self._archive, self._tenants, self._warn)
+        self._neighbours = Neighbours(self.resources, self._serializer, self._tenants, self._warn)
         self._coevolution: Coevolution | None = None
 
     def close(self) -> None:
@@ -70,19 +70,26 @@ class Shop:
         tenant, files = self._tenants.get(number), order.checkpoint
         if files and (tenant is None or tenant.cell.generation < files.generation):
             try:
-                tenant = Tenant(order.tenure, self._archive.restore(files), files=files)
+                tenant = AssignedCell(order.tenure, self._serializer.restore(files), files=files)
             except DamagedError as error:
                 self._end(number, order.tenure)
-                self._channel.send(Unreadable(tenure=order.tenure, checkpoint=files, reason=str(error)))
+                self._channel.send(
+                    Unreadable(tenure=order.tenure, checkpoint=files, reason=str(error))
+                )
                 return
-            tenant.published = {files.generation - age: blob for age, blob in enumerate(files.weights)}
+            tenant.published = {
+                files.generation - age: blob for age, blob in enumerate(files.weights)
+            }
             self._scribe.record(tenant, Entry(publish=self._is_watched(number, orders)))
         elif tenant is None:
-            tenant = Tenant(order.tenure, self.habitat.newborn(number))
+            tenant = AssignedCell(order.tenure, self.resources.newborn(number))
         self._tenants[number] = tenant
         generation = tenant.cell.generation
         if generation >= (self.job.generations or math.inf) or (orders.ending and generation):
-            self._scribe.record(tenant, Entry(publish=self._config.evolution.exchange, checkpoint=True, finished=True))
+            self._scribe.record(
+                tenant,
+                Entry(publish=self._config.evolution.exchange, checkpoint=True, finished=True),
+            )
             self._end(number, order.tenure)
         elif order.action == "release":
             self._scribe.record(tenant, Entry(checkpoint=True, released=True))
@@ -92,44 +99,69 @@ class Shop:
         self._ended[number] = tenure
         self._tenants.pop(number, None)
 
-    def _next_stack(self, orders: Orders) -> list[tuple[Tenant, list[Centre]]]:
+    def _next_stack(self, orders: Orders) -> list[tuple[AssignedCell, list[Centre]]]:
         """The cells that have waited longest, in stacks of equal size so that one captured graph serves them all."""
-        waiting = [tenant for number, tenant in self._tenants.items() if orders.cells[number].action == "train"]
+        waiting = [
+            tenant
+            for number, tenant in self._tenants.items()
+            if orders.cells[number].action == "train"
+        ]
         size = math.ceil(len(waiting) / max(1, math.ceil(len(waiting) / self._largest_stack)))
-        ready: list[tuple[Tenant, list[Centre]]] = []
+        ready: list[tuple[AssignedCell, list[Centre]]] = []
         for tenant in sorted(waiting, key=lambda tenant: tenant.trained_at):
             if len(ready) < size and (around := self._neighbours.around(tenant.cell)) is not None:
                 ready.append((tenant, around))
         return ready
 
-    def _train(self, ready: list[tuple[Tenant, list[Centre]]], orders: Orders) -> None:
+    def _train(self, ready: list[tuple[AssignedCell, list[Centre]]], orders: Orders) -> None:
         tenants, self.stack_size = [tenant for tenant, _ in ready], len(ready)
-        if self.habitat.settle_data() or self._coevolution is None or self._coevolution.size != len(ready):
-            self._coevolution = None  # Frees the old stack's memory before the new one takes its own.
-            self._coevolution = Coevolution(self.habitat, len(ready))
+        if (
+            self.resources.settle_data()
+            or self._coevolution is None
+            or self._coevolution.size != len(ready)
+        ):
+            self._coevolution = (
+                None  # Frees the old stack's memory before the new one takes its own.
+            )
+            self._coevolution = Coevolution(self.resources, len(ready))
 
         def interrupted() -> bool:
             self._channel.beat()
             now = self._channel.orders
-            unwanted = now.job != self.job or not any(tenant.cell.number in now.cells for tenant in tenants)
+            unwanted = now.job != self.job or not any(
+                tenant.cell.number in now.cells for tenant in tenants
+            )
             return now.ending or now.leaving or unwanted
 
         started = time.monotonic()
-        outcomes = self._coevolution.generation([t.cell for t in tenants], [around for _, around in ready], interrupted)
+        outcomes = self._coevolution.generation(
+            [t.cell for t in tenants], [around for _, around in ready], interrupted
+        )
         seconds, steps = time.monotonic() - started, outcomes[0].trained.steps
-        whole = steps == self.habitat.recipe.steps
+        whole = steps == self.resources.recipe.steps
         if not whole and not self._channel.orders.ending and self._config.lockstep:
             return
-        rate = len(tenants) * steps * self.habitat.recipe.batch_size / seconds if whole else None
+        rate = len(tenants) * steps * self.resources.recipe.batch_size / seconds if whole else None
         for tenant, outcome in zip(tenants, outcomes, strict=True):
             self._conclude(tenant, outcome, orders, seconds / len(tenants), rate)
 
-    def _conclude(self, tenant: Tenant, outcome: Outcome, orders: Orders, seconds: float, rate: float | None) -> None:
+    def _conclude(
+        self,
+        tenant: AssignedCell,
+        outcome: Outcome,
+        orders: Orders,
+        seconds: float,
+        rate: float | None,
+    ) -> None:
         cell, now, lockstep = outcome.cell, time.monotonic(), self._config.lockstep
         if outcome.diverged:
-            self._warn(f"cell {cell.number} diverged in generation {cell.generation}, and goes back to its parents")
+            self._warn(
+                f"cell {cell.number} diverged in generation {cell.generation}, and goes back to its parents"
+            )
         next_chance = now + (now - tenant.trained_at)
-        snapshot = cell.generation == 1 or (self._config.mixture.snapshots > 0 and is_milestone(cell.generation))
+        snapshot = cell.generation == 1 or (
+            self._config.mixture.snapshots > 0 and is_milestone(cell.generation)
+        )
         save = lockstep or snapshot or next_chance - tenant.saved_at > CHECKPOINT_SECONDS
         tenant.previous, tenant.cell = tenant.cell.centre if lockstep else None, cell
         tenant.trained_at, tenant.saved_at = now, now if save else tenant.saved_at
@@ -137,24 +169,34 @@ class Shop:
         log: dict[str, object] = {
             "cell": cell.number,
             "generation": cell.generation,
-            "niche": self.habitat.plan.cell_niches[cell.number],
+            "niche": self.resources.plan.cell_niches[cell.number],
             "loss": outcome.loss,
-            "losses": {"generator": trained.generator_loss, "discriminator": trained.discriminator_loss},
-            "learning_rates": {"generator": pair.generator.rate, "discriminator": pair.discriminator.rate},
+            "losses": {
+                "generator": trained.generator_loss,
+                "discriminator": trained.discriminator_loss,
+            },
+            "learning_rates": {
+                "generator": pair.generator.rate,
+                "discriminator": pair.discriminator.rate,
+            },
             "parent": dict(zip(("generator", "discriminator"), outcome.parents, strict=True)),
             "score": cell.score,
-            "scorer": self.habitat.scorer.name,
+            "scorer": self.resources.scorer.name,
             "score_samples": self._config.score_samples,
-            "samples": trained.steps * self.habitat.recipe.batch_size,
+            "samples": trained.steps * self.resources.recipe.batch_size,
             "seconds": round(seconds, 4),
             "training_seconds": round(trained.seconds / self.stack_size, 4),
             "diverged": outcome.diverged,
         }
-        self._scribe.record(tenant, Entry(self._is_watched(cell.number, orders), save, log=log, rate=rate))
+        self._scribe.record(
+            tenant, Entry(self._is_watched(cell.number, orders), save, log=log, rate=rate)
+        )
 
     def _is_watched(self, number: int, orders: Orders) -> bool:
         """Whether another process may want a cell's weights. Its own neighbours here read them from memory."""
-        elsewhere = any(other not in orders.cells for other in self.habitat.plan.neighbours(number))
+        elsewhere = any(
+            other not in orders.cells for other in self.resources.plan.neighbours(number)
+        )
         return self._config.evolution.exchange and (elsewhere or self._config.lockstep)
 
     def _warn(self, message: str) -> None:

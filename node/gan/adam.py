@@ -10,7 +10,7 @@ from torch.optim.adam import adam
 from lipnode.node.gan.stack import Layout, Stack
 
 
-class Trainee(NamedTuple):
+class NetworkState(NamedTuple):
     """One network with its optimiser's state. The tensors are never changed in place."""
 
     weights: Tensor
@@ -20,12 +20,12 @@ class Trainee(NamedTuple):
     rate: float
 
     @classmethod
-    def starting(cls, weights: Tensor, rate: float) -> "Trainee":
+    def starting(cls, weights: Tensor, rate: float) -> "NetworkState":
         zeros = torch.zeros_like(weights)
         return cls(weights, zeros, zeros, 0, rate)
 
 
-class Learner:
+class StackedAdam:
     """Weights are kept in fp32. The network runs on a copy in `dtype`, refreshed after each step."""
 
     def __init__(
@@ -45,9 +45,11 @@ class Learner:
         self.network = Stack(layout, self.weights.to(dtype), learns=True)
         self._betas, self._weight_decay = betas, weight_decay
         self._gradients = list(layout.views(self._gradient.squeeze(0)).values())
-        self._adam_rows = [list(rows) for rows in (self._gradient, self._first, self._second, self.steps[:, 0])]
+        self._adam_rows = [
+            list(rows) for rows in (self._gradient, self._first, self._second, self.steps[:, 0])
+        ]
 
-    def load(self, trainees: Sequence[Trainee]) -> None:
+    def load(self, trainees: Sequence[NetworkState]) -> None:
         weights, first, second, steps, rates = zip(*trainees, strict=True)
         for rows, target in (weights, self.weights), (first, self._first), (second, self._second):
             torch.stack(rows, out=target)
@@ -55,13 +57,20 @@ class Learner:
         self.rates.copy_(torch.tensor(rates)[:, None])
         self.refresh()
 
-    def unload(self, loaded: Sequence[Trainee]) -> list[Trainee]:
-        states = zip(self.weights, self._first, self._second, self.steps[:, 0].tolist(), loaded, strict=True)
-        return [Trainee(w.clone(), m.clone(), v.clone(), int(steps), old.rate) for w, m, v, steps, old in states]
+    def unload(self, loaded: Sequence[NetworkState]) -> list[NetworkState]:
+        states = zip(
+            self.weights, self._first, self._second, self.steps[:, 0].tolist(), loaded, strict=True
+        )
+        return [
+            NetworkState(w.clone(), m.clone(), v.clone(), int(steps), old.rate)
+            for w, m, v, steps, old in states
+        ]
 
     def descend(self, losses: Tensor) -> None:
         """One AdamW step on each cell's loss. No gradient is computed for any other network."""
-        gradients = torch.autograd.grad(losses.sum(), self.network.parameters, materialize_grads=True)
+        gradients = torch.autograd.grad(
+            losses.sum(), self.network.parameters, materialize_grads=True
+        )
         for target, gradient in zip(self._gradients, gradients, strict=True):
             target.copy_(gradient)
         if len(self.weights) == 1 and self.weights.is_cpu:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from lipnode import __version__
-from lipnode.cli import tensorboard
+from lipnode.api import tensorboard
 from lipnode.node.config import yaml_files
 from lipnode.node.errors import InputError
 from lipnode.node.store import atomic, log
@@ -62,14 +62,20 @@ class RunFolder:
                 self.path.rmdir()
 
     def describe(self, plan: Plan, limits: Limits, hardware: dict[str, str]) -> None:
-        config = plan.config.model_copy(update={"generations": limits.generations, "time_limit": limits.seconds})
+        config = plan.config.model_copy(
+            update={"generations": limits.generations, "time_limit": limits.seconds}
+        )
         data = plan.data
         description = {
             "config": config.model_dump(mode="json"),
             "data": {"sha256": data.blob, "samples": data.count, "shape": list(data.space.shape)},
             "scorer": plan.scorer_name,
             "niches": list(plan.cell_niches),
-            "versions": {"lipnode": __version__, "torch": version("torch"), "python": platform.python_version()},
+            "versions": {
+                "lipnode": __version__,
+                "torch": version("torch"),
+                "python": platform.python_version(),
+            },
             "hardware": self._described.get("hardware", {}) | hardware,
         }
         if description != self._described or not (self.path / DESCRIPTION).exists():

@@ -1,0 +1,1 @@
+"""Real daemons, test hosts and the simulator, which tests and benchmarks share."""
