@@ -29,7 +29,7 @@ from lipnode.node.mixture import file
 from lipnode.node.mixture.model import Mixture, Score, combine
 from lipnode.node.options import NodeOptions
 from lipnode.node.scoring.judging import Judge
-from lipnode.node.store import atomic
+from lipnode.node.store import outputs
 
 logger = logging.getLogger(__name__)
 
@@ -162,10 +162,14 @@ def choose_size(size: int | None, max_size: int | None) -> Size:
     return Size(size or max_size or pool.MAX_POOL, size is not None)
 
 
-def save(mixture: Mixture, out: PathLike) -> Path:
+def destination(out: PathLike) -> Path:
     path = Path(out).expanduser()
-    path = path / file.FILE_NAME if path.is_dir() else path
-    atomic.write(path, file.encode(mixture))
+    return path / file.FILE_NAME if path.is_dir() else path
+
+
+def save(mixture: Mixture, out: PathLike, overwrite: bool = False) -> Path:
+    path = destination(out)
+    outputs.write(path, file.encode(mixture), overwrite)
     return path
 
 
@@ -180,6 +184,7 @@ def assemble(
     evaluations: int | None = None,
     seconds: float | None = None,
     plugins: Sequence[PathLike] = (),
+    overwrite: bool = False,
     **settings: object,
 ) -> Mixture:
     """`lipnode assemble`, from Python. The other keywords are `workshop`'s, named like the command's options."""
@@ -195,5 +200,5 @@ def assemble(
             methods.solve(shop.objective, method, limit, evaluations, seconds, shop.seed)
         )
     if out is not None:
-        save(mixture, out)
+        save(mixture, out, overwrite)
     return mixture

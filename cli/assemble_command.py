@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from lipnode.cli import node_options
-from lipnode.cli.mixture_commands import device_option, scorer_option, seed_option
+from lipnode.cli.mixture_commands import device_option, overwrite_option, scorer_option, seed_option
 from lipnode.cli.node_options import PATH, SECONDS, Parsed, count
 from lipnode.node.errors import InputError
 
@@ -73,6 +73,7 @@ def _pairs(text: str) -> dict[str, str]:
 @click.option(
     "--pick", type=count(10**6, least=0), help="With --pareto and --out: the point to write."
 )
+@overwrite_option
 @seed_option
 @device_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -86,6 +87,7 @@ def assemble(
     pareto: Path | None,
     pick: int | None,
     as_json: bool,
+    overwrite: bool,
     **settings: Any,
 ) -> None:
     """Pick and weight generators into the best mixture.
@@ -101,14 +103,17 @@ def assemble(
     from lipnode.api import assembling
     from lipnode.cli import wording
     from lipnode.node.assembly import methods
+    from lipnode.node.store import outputs
 
+    for path in filter(None, (out and assembling.destination(out), pareto)):
+        outputs.check(path, overwrite)
     limit = assembling.choose_size(size, max_size)
     with assembling.workshop(**settings) as shop:
         if pareto:
             from lipnode.cli import charts
 
             points = methods.pareto_front(shop.objective, shop.parameters, limit.most)
-            charts.front(points, shop.judge.scorer.name, pareto)
+            outputs.write(pareto, charts.front(points, shop.judge.scorer.name), overwrite)
             rows = [
                 {
                     "point": n,
@@ -135,7 +140,7 @@ def assemble(
     assert out
     assert mixture.manifest.score
     report = {
-        "mixture": str(assembling.save(mixture, out)),
+        "mixture": str(assembling.save(mixture, out, overwrite)),
         "pool": len(shop.candidates),
         "generators": {
             shop.candidates[n].name: w

@@ -1,29 +1,28 @@
-"""The plots that commands write."""
+"""The plots that commands write, each as a PNG."""
 
+import io
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from lipnode.node.assembly.methods import Point
-from lipnode.node.store import atomic
 
 
-def class_histograms(histograms: Mapping[str, Sequence[float]], scorer: str, out: Path) -> None:
+def class_histograms(histograms: Mapping[str, Sequence[float]], scorer: str) -> bytes:
     figure = Figure((9, 4), layout="constrained")
     axes, width = figure.subplots(), 0.8 / len(histograms)
     for place, (name, shares) in enumerate(histograms.items()):
-        # The space keeps a leading underscore from hiding a name, and the escape keeps dollars from being mathematics.
+        # Matplotlib hides a name with a leading underscore, and reads dollars as mathematics.
         label = " " + name.replace("$", r"\$")
         axes.bar(np.arange(len(shares)) + (place + 0.5) * width - 0.4, shares, width, label=label)
     axes.set(xlabel=f"class, by {scorer}", ylabel="share of samples")
     axes.locator_params("x", integer=True, nbins=25)
     figure.legend(loc="outside upper center", ncols=3)
-    _save(figure, out)
+    return _to_png(figure)
 
 
-def front(points: Sequence[Point], scorer: str, out: Path) -> None:
+def front(points: Sequence[Point], scorer: str) -> bytes:
     figure = Figure((8, 5.5), layout="constrained")
     axes = figure.subplots()
     dots = axes.scatter(
@@ -42,9 +41,10 @@ def front(points: Sequence[Point], scorer: str, out: Path) -> None:
         title="The Pareto front; --pick takes a point's number",
     )
     figure.colorbar(dots, label="million parameters")
-    _save(figure, out)
+    return _to_png(figure)
 
 
-def _save(figure: Figure, out: Path) -> None:
-    with atomic.replacing(out) as file:
-        figure.savefig(file, format="png", dpi=110)
+def _to_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()

@@ -1,5 +1,6 @@
 """The `lipnode` command. Results go to standard output, and everything else to standard error."""
 
+import errno
 import logging
 import os
 import sys
@@ -10,6 +11,9 @@ from lipnode import __version__
 from lipnode.cli import admin_commands, cluster_commands, mixture_commands, run_commands
 from lipnode.cli.assemble_command import assemble
 from lipnode.node.errors import InputError, NodeError
+
+# These are no fault of the path that the user named.
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
 @click.group(
@@ -51,4 +55,5 @@ def main() -> None:
             f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}",
             err=True,
         )
-        sys.exit(2 if error.filename else 1)
+        is_input = error.filename and error.errno not in _MACHINE_FAULTS
+        sys.exit(2 if is_input else 1)

@@ -17,6 +17,9 @@ scorer_option = click.option(
     default="auto",
     help="classifier, backbone, random, fourier, inception[:WEIGHTS], or mnist_cnn.pkl.",
 )
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace a file that is not an earlier, unchanged output."
+)
 _plugins = click.option(
     "--plugin",
     "plugins",
@@ -42,6 +45,7 @@ _plugins = click.option(
     is_flag=True,
     help="Draw each sample's generator at random, not in exact proportions.",
 )
+@overwrite_option
 @device_option
 @_plugins
 def sample(
@@ -50,6 +54,7 @@ def sample(
     out: Path,
     seed: int,
     drawn: bool,
+    overwrite: bool,
     device: str | None,
     plugins: list[Path],
 ) -> None:
@@ -57,14 +62,14 @@ def sample(
     from lipnode.api.loading import load
     from lipnode.node.gan.recipe import choose_device
     from lipnode.node.mixture import animation, writing
-    from lipnode.node.store import atomic
+    from lipnode.node.store import outputs
 
     loaded = load(mixture, plugins).to(choose_device(device))
     if out.suffix.lower() == ".gif":
-        atomic.write(out, animation.interpolation(loaded, n, seed))
+        outputs.write(out, animation.interpolation(loaded, n, seed), overwrite)
     else:
         writing.write_samples(
-            loaded.blocks(n, seed, exact=not drawn), n, loaded.manifest.space, out
+            loaded.blocks(n, seed, exact=not drawn), n, loaded.manifest.space, out, overwrite
         )
     click.echo(out)
 
@@ -97,6 +102,7 @@ def sample(
     help="Write samples beside their nearest images in the data to this .png.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each mixture.")
+@overwrite_option
 @device_option
 @_plugins
 def evaluate(
@@ -109,6 +115,7 @@ def evaluate(
     plot: Path | None,
     nearest: Path | None,
     as_json: bool,
+    overwrite: bool,
     device: str | None,
     plugins: list[Path],
 ) -> None:
@@ -117,10 +124,12 @@ def evaluate(
     from lipnode.cli import wording
     from lipnode.node.data import pictures, synthetic
     from lipnode.node.mixture.evaluation import Evaluator
-    from lipnode.node.store import atomic
+    from lipnode.node.store import outputs
 
     if any(path and path.suffix.lower() != ".png" for path in (plot, nearest)):
         raise InputError("--plot and --nearest write .png files")
+    for path in filter(None, (plot, nearest)):
+        outputs.check(path, overwrite)
     loaded = {str(path): loading.load(path, plugins) for path in mixtures}
     first = next(iter(loaded.values())).manifest
     if data is None and first.dataset not in synthetic.DRAWN:
@@ -151,14 +160,14 @@ def evaluate(
         from lipnode.cli import charts
 
         histograms = {row["mixture"]: row["histogram"] for row in rows}
-        charts.class_histograms(
-            {"data": judge.scorer.reference.real.histogram.tolist()} | histograms,
-            judge.scorer.name,
-            plot,
+        real = {"data": judge.scorer.reference.real.histogram.tolist()}
+        outputs.write(
+            plot, charts.class_histograms(real | histograms, judge.scorer.name), overwrite
         )
     if nearest:
         sheets = [evaluator.nearest_picture(mixture, seed) for mixture in loaded.values()]
-        atomic.write(nearest, pictures.to_png(pictures.tile(sheets, len(sheets), gap=16)))
+        sheet = pictures.tile(sheets, len(sheets), gap=16)
+        outputs.write(nearest, pictures.to_png(sheet), overwrite)
 
 
 @click.command()

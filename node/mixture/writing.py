@@ -1,10 +1,12 @@
-"""Writes samples to the file that a user names, a block at a time."""
+"""Writes samples to the file or folder that a user names, a block at a time."""
 
 import csv
+import errno
 import io
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from torch import Tensor
@@ -12,58 +14,73 @@ from torch import Tensor
 from lipnode.node.config.space import Space
 from lipnode.node.data import pictures
 from lipnode.node.errors import InputError
-from lipnode.node.store import atomic
+from lipnode.node.store import outputs
 
 MAX_SHEET_VALUES = 2**27
+_SAMPLE_FILES = ("sample-*.png",)
 
 
-def write_samples(blocks: Iterable[Tensor], n: int, space: Space, out: Path) -> None:
-    arrays, suffix = (
-        (block.cpu().numpy() for block in blocks),
-        "" if out.is_dir() else out.suffix.lower(),
-    )
-    dtype = np.dtype(np.uint8 if space.is_image else np.float32)
-    if suffix == ".png":
-        if n * space.size > MAX_SHEET_VALUES:
-            raise InputError(
-                f"a sheet holds at most {MAX_SHEET_VALUES // space.size} of these; write to .npy or a folder"
-            )
-        return atomic.write(
-            out, pictures.to_png(pictures.picture(np.concatenate(list(arrays)), space))
-        )
-    if suffix not in (".npy", "" if space.is_image else ".csv"):
+def write_samples(
+    blocks: Iterable[Tensor], n: int, space: Space, out: Path, overwrite: bool = False
+) -> None:
+    """Writes `n` samples in the form that the name of `out` asks for."""
+    arrays = (block.cpu().numpy() for block in blocks)
+    suffix = "" if out.is_dir() else out.suffix.lower()
+    if suffix not in (".png", ".npy", "" if space.is_image else ".csv"):
         other = "be a folder" if space.is_image else "in .csv"
         raise InputError(f"--out {out} must end in .png or .npy, or {other}")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if (size := n * space.size * dtype.itemsize) > shutil.disk_usage(out.parent).free:
-        raise InputError(f"{n} samples take {size / 2**30:.0f} GiB, more than is free beside {out}")
+    if suffix != ".png":
+        _check_room(n, space, out)
     if not suffix:
-        return _write_folder(arrays, n, out)
-    with atomic.replacing(out) as file:
-        if suffix == ".npy":
-            header = {"descr": dtype.str, "fortran_order": False, "shape": (n, *space.shape)}
-            np.lib.format.write_array_header_1_0(file, header)
-            file.writelines(array.data for array in arrays)
+        with outputs.filling(out, _SAMPLE_FILES, overwrite):
+            _write_pictures(arrays, n, out)
+        return
+    with outputs.replacing(out, overwrite) as file:
+        if suffix == ".png":
+            _write_sheet(arrays, n, space, file)
+        elif suffix == ".npy":
+            _write_array(arrays, n, space, file)
         else:
-            file.write(_csv_header(space))
-            for array in arrays:
-                np.savetxt(file, array, "%.7g", ",")
-    return None
+            _write_csv(arrays, space, file)
 
 
-def _csv_header(space: Space) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(
-        space.columns or [f"x{column}" for column in range(space.size)]
-    )
-    return text.getvalue().encode()
+def _stored_dtype(space: Space) -> np.dtype[np.generic]:
+    return np.dtype(np.uint8 if space.is_image else np.float32)
 
 
-def _write_folder(arrays: Iterable[np.ndarray], n: int, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    if any(folder.glob("sample-*.png")):
-        raise InputError(f"{folder} holds samples already; remove them, or choose another --out")
-    for index, image in enumerate(image for array in arrays for image in array):
-        pictures.to_image(image).save(
-            folder / f"sample-{index:0{len(str(n - 1))}}.png", compress_level=1
-        )
+def _check_room(n: int, space: Space, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    size = n * space.size * _stored_dtype(space).itemsize
+    free = shutil.disk_usage(out if out.is_dir() else out.parent).free
+    if size > free:
+        reason = f"{n} samples take {size / 2**20:,.1f} MiB, and {free / 2**20:,.1f} MiB are free"
+        raise OSError(errno.ENOSPC, reason, str(out))
+
+
+def _write_sheet(arrays: Iterable[np.ndarray], n: int, space: Space, file: BinaryIO) -> None:
+    most = MAX_SHEET_VALUES // space.size
+    if n > most:
+        raise InputError(f"a sheet holds at most {most} of these; write to .npy or a folder")
+    file.write(pictures.to_png(pictures.picture(np.concatenate(list(arrays)), space)))
+
+
+def _write_array(arrays: Iterable[np.ndarray], n: int, space: Space, file: BinaryIO) -> None:
+    header = {"descr": _stored_dtype(space).str, "fortran_order": False, "shape": (n, *space.shape)}
+    np.lib.format.write_array_header_1_0(file, header)
+    file.writelines(array.data for array in arrays)
+
+
+def _write_csv(arrays: Iterable[np.ndarray], space: Space, file: BinaryIO) -> None:
+    names = space.columns or [f"x{column}" for column in range(space.size)]
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(names)
+    file.write(header.getvalue().encode())
+    for array in arrays:
+        np.savetxt(file, array, "%.7g", ",")
+
+
+def _write_pictures(arrays: Iterable[np.ndarray], n: int, folder: Path) -> None:
+    digits = len(str(n - 1))
+    images = (image for array in arrays for image in array)
+    for index, image in enumerate(images):
+        pictures.to_image(image).save(folder / f"sample-{index:0{digits}}.png", compress_level=1)

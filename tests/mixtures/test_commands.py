@@ -66,9 +66,8 @@ def test_samples_in_every_form(tmp_path):
         [Image.open(path) for path in sorted((tmp_path / "folder").iterdir())], array
     )
     assert (Image.open("walk.gif").n_frames, Image.open("sheet.PNG").mode) == (48, "RGB")
-    for out, complaint in ("folder", "already"), ("a.csv", "must end in"):
-        with pytest.raises(lipnode.InputError, match=complaint):
-            run("sample", images, "--out", out)
+    with pytest.raises(lipnode.InputError, match="must end in"):
+        run("sample", images, "--out", "a.csv")
 
     table = saved(random_mixture([1.0]), tmp_path / "table")
     run("sample", table, "-n", 5, "--out", "t.csv")
