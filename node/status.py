@@ -1,12 +1,17 @@
 """The shape of `GET /status` and `lipnode status --json`."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Literal, TypedDict
 
 RunState = Literal["queued", "waiting", "training", "agreeing", "done", "cancelled"]
+EventKind = Literal["join", "leave", "death", "move", "run", "failure"]
 
 
 class NodeStatus(TypedDict):
     id: str
+    # The same across restarts, and different for two daemons on one host.
+    machine: str
     name: str
     live: bool
     addresses: list[str]
@@ -20,7 +25,10 @@ class NodeStatus(TypedDict):
 class CellStatus(TypedDict):
     cell: int
     niche: int | None
+    # The id, machine and name of the node that holds it, or that did when the run ended.
     owner: str | None
+    machine: str | None
+    node: str | None
     generation: int
     score: float | None
     finished: bool
@@ -56,6 +64,16 @@ class RunStatus(TypedDict):
     result: ResultStatus | None
 
 
+class Event(TypedDict):
+    # Seconds since the epoch, on the node that answered.
+    time: float
+    kind: EventKind
+    text: str
+    # None for what happened to a node.
+    run: str | None
+    cells: list[int]
+
+
 class Status(TypedDict):
     version: int
     lipnode: str
@@ -67,3 +85,18 @@ class Status(TypedDict):
     run: RunStatus | None
     queue: list[RunStatus]
     bytes_fetched: dict[str, int]
+    # What the node that answered has seen happen, oldest first.
+    events: list[Event]
+
+
+def has_ended(run: RunStatus) -> bool:
+    return run["state"] in ("done", "cancelled")
+
+
+def distinct_names(names: Mapping[str, str]) -> dict[str, str]:
+    """Each machine's name, with the start of its id where several machines have the same one."""
+    counts = Counter(names.values())
+    return {
+        machine: name if counts[name] == 1 else f"{name} #{machine[:4]}"
+        for machine, name in names.items()
+    }

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -15,6 +16,7 @@ from lipnode.node.daemon.chores import Chores
 from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.crew import Crew
 from lipnode.node.daemon.engagement import Engagement
+from lipnode.node.daemon.journal import Journal
 from lipnode.node.daemon.links import now
 from lipnode.node.daemon.presence import Presence, listen
 from lipnode.node.errors import InputError
@@ -42,7 +44,7 @@ class Daemon:
         self._engagement: Engagement | None = None
         self._open_runs = ""
         self._reviewing = asyncio.Lock()
-        self._names: dict[str, str] = {}
+        self._journal = Journal(self._overview)
         self._leave_by: float | None = None
 
     async def start(self, stack: AsyncExitStack) -> None:
@@ -136,6 +138,9 @@ class Daemon:
             await self._say_goodbye()
 
     def _describe(self, run_id: str | None = None) -> Status:
+        return self._journal.status(run_id)
+
+    def _overview(self, run_id: str | None) -> Status:
         return overview.describe(self.context, self._engagement, run_id, len(self._crew.workers))
 
     async def _forget(self, run_id: str) -> None:
@@ -181,20 +186,10 @@ class Daemon:
                 *(record for record in context.peer.live() if record.id in rivals),
             ):
                 self._chores.start(("gossip", record.id), partial(context.links.call, record))
-            self._log_members()
+            for event in self._journal.observe(time.time()):
+                if event["kind"] in ("join", "leave", "death"):
+                    logger.info("%s", event["text"])
             await asyncio.sleep(context.peer.timing.round)
-
-    def _log_members(self) -> None:
-        peer = self.context.peer
-        names, left = (
-            {record.id: record.name for record in peer.live()},
-            {r.id for r in peer.gone() if r.left},
-        )
-        for node in names.keys() - self._names.keys():
-            logger.info("%s joined", names[node])
-        for node in self._names.keys() - names.keys():
-            logger.info("%s %s", self._names[node], "left" if node in left else "stopped answering")
-        self._names = names
 
     async def _review(self) -> None:
         context = self.context

@@ -37,12 +37,14 @@ def describe(
         "run": _run(context, engagement, run) if run else None,
         "queue": [_run(context, engagement, other) for other in queue],
         "bytes_fetched": dict(context.transfers.bytes_fetched),
+        "events": [],
     }
 
 
 def _node(record: Record, live: bool) -> NodeStatus:
     return {
         "id": record.id,
+        "machine": record.machine,
         "name": record.name,
         "live": live,
         "addresses": list(record.addresses),
@@ -103,12 +105,10 @@ def _state(run: Run, members: list[Record]) -> RunState:
 
 
 def _cells(run: Run, members: list[Record], plan: Plan | None) -> list[CellStatus]:
-    held = sorted(
-        ((claim.generation, member.id, claim) for member in members for claim in member.claims),
-        key=lambda c: c[:2],
-    )
-    owners: dict[int, tuple[str | None, Claim]] = {
-        claim.cell: (node, claim) for _, node, claim in held
+    held = [(member, claim) for member in members for claim in member.claims]
+    held.sort(key=lambda pair: (pair[1].generation, pair[0].id))
+    owners: dict[int, tuple[Record | None, Claim]] = {
+        claim.cell: (member, claim) for member, claim in held
     }
     cells: list[CellStatus] = []
     for cell in range(run.resolution.grid.size if run.resolution else 0):
@@ -117,7 +117,9 @@ def _cells(run: Run, members: list[Record], plan: Plan | None) -> list[CellStatu
             {
                 "cell": cell,
                 "niche": plan.cell_niches[cell] if plan else None,
-                "owner": owner,
+                "owner": owner.id if owner else None,
+                "machine": owner.machine if owner else None,
+                "node": owner.name if owner else None,
                 "generation": claim.generation,
                 "score": claim.score,
                 "finished": claim.finished,
