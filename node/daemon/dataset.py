@@ -40,19 +40,12 @@ class DatasetFetch:
                 while missing:
                     piece = missing.pop()
                     async with self._urgent:
-                        start, end = piece * PIECE_BYTES, min(data.size, (piece + 1) * PIECE_BYTES)
+                        pass  # A niche that is being fetched goes first.
                     try:
-                        content = await self._get(
-                            holder,
-                            "",
-                            end - start,
-                            data.pieces[piece],
-                            headers={"Range": f"bytes={start}-{end - 1}"},
-                        )
+                        await self._piece(holder, piece, file)
                     except LinkError:
                         failed.add(holder.id)
                         return missing.append(piece)
-                    await self._context.on_disk(rows.write_at, file.fileno(), content, start)
 
             while missing:
                 if not (
@@ -69,6 +62,8 @@ class DatasetFetch:
             if data.blob in context.blobs or not (holders := self._holders()):
                 return
             with self._open() as file:
+                for piece in data.label_pieces if not self.niches else ():
+                    await self._piece(holders[0], piece, file)
                 numbers = rows.portions(
                     await context.on_disk(context.blobs.read, str(niche.rows)), data.width
                 )
@@ -87,6 +82,15 @@ class DatasetFetch:
                     )
         self.niches.add(niche)
         context.changed.set()
+
+    async def _piece(self, holder: Record, piece: int, file: FileIO) -> None:
+        start = piece * PIECE_BYTES
+        end = min(self._data.size, start + PIECE_BYTES)
+        headers = {"Range": f"bytes={start}-{end - 1}"}
+        content = await self._get(
+            holder, "", end - start, self._data.pieces[piece], headers=headers
+        )
+        await self._context.on_disk(rows.write_at, file.fileno(), content, start)
 
     def _missing(self, file: int) -> list[int]:
         """The last first. A piece that still has a hole was never written whole, and is not worth hashing."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lipnode.node.data import images
-from lipnode.node.data.source import Advance, Block
+from lipnode.node.data.source import Advance, Block, InMemory, Remarks, Source
 from lipnode.node.errors import InputError
 
 MAX_COLUMNS = 2**14
@@ -62,9 +62,11 @@ def blocks(
         raise InputError(f"{title} has {len(samples)} samples but {len(labels)} labels")
     if labels is not None:
         labels = labels.reshape(len(labels), -1)
-        labels = np.unique(
-            labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1), return_inverse=True
-        )[1]
+        labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(1)
+        if labels.dtype.kind == "f" and (labels == labels.round()).all():
+            labels = labels.astype(np.int64)
+        elif labels.dtype.kind == "f":
+            labels = None
     if samples.ndim > 2:
         samples = _channels_last(samples, title)
         side = size or images.automatic_side([(samples.shape[1], samples.shape[2])])
@@ -75,14 +77,35 @@ def blocks(
     step = max(1, _BLOCK_VALUES // samples[:1].size)
     for start in range(0, len(samples), step):
         part = samples[start : start + step]
+        part_labels = None if labels is None else labels[start : start + step]
         if samples.ndim > 2:
-            yield (
-                _resized(images.to_bytes(part, black, white), side),
-                None if labels is None else labels[start : start + step],
-            )
+            yield _resized(images.to_bytes(part, black, white), side), part_labels
         else:
-            yield vectors(part.reshape(len(part), -1), title, start), None
+            yield vectors(part.reshape(len(part), -1), title, start), part_labels
         advance(start + len(part), len(samples))
+
+
+def in_memory(data: InMemory, size: int | None) -> Source:
+    """An array, a tensor, a torch Dataset or any iterable of samples, with any labels."""
+    title = "the data"
+
+    def read(advance: Advance, remarks: Remarks) -> Iterator[Block]:
+        labels = None if data.labels is None else to_array(data.labels)
+        if hasattr(data.samples, "__array__"):
+            return blocks(to_array(data.samples), labels, size, title, advance)
+        items = data.samples if labels is None else zip(data.samples, labels, strict=True)
+        return from_items(items, size, title, advance)
+
+    return Source(title, None, read)
+
+
+def to_array(values: Any) -> NDArray[Any]:
+    """Any array-like as a numpy array, a tensor on a GPU or with a gradient included."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if str(values.dtype) == "torch.bfloat16":
+            values = values.float()
+    return np.asarray(values)
 
 
 def vectors(rows: NDArray[Any], title: str, first_row: int) -> NDArray[np.float32]:
@@ -108,13 +131,11 @@ def from_items(
         samples = [
             item[0] if isinstance(item[0], Image.Image) else np.asarray(item[0]) for item in chunk
         ]
-        targets = [
-            np.asarray(item[1] if len(item) > 1 and np.isscalar(item[1]) else None)
-            for item in chunk
-        ]
-        labels = np.array(targets) if all(target.dtype.kind in "iu" for target in targets) else None
+        targets = [to_array(item[1] if len(item) > 1 else None) for item in chunk]
+        are_classes = all(each.size == 1 and each.dtype.kind in "iuU" for each in targets)
+        labels = np.array([each.item() for each in targets]) if are_classes else None
         if isinstance(samples[0], np.ndarray) and samples[0].ndim < 2:
-            yield vectors(np.vstack([np.asarray(each) for each in samples]), title, done), None
+            yield vectors(np.vstack([np.asarray(each) for each in samples]), title, done), labels
         else:
             pictures = [
                 each if isinstance(each, Image.Image) else _as_image(each, title)

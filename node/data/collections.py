@@ -121,11 +121,12 @@ def _in_order(items: list[Item], origin: Path) -> list[Item]:
     return sorted(items, key=lambda item: (item.name.rpartition(".")[0].casefold(), item.name))
 
 
-def _labels(items: Sequence[Item]) -> NDArray[np.intp] | None:
+def _labels(items: Sequence[Item], remarks: Remarks) -> NDArray[np.intp] | None:
     """Classes are sibling folders that hold all the pictures. Any other layout is just a way of filing them."""
     folders, labels = np.unique(
         [item.name.rpartition("/")[0] for item in items], return_inverse=True
     )
+    remarks.classes = tuple(folder.rpartition("/")[2] for folder in folders.tolist())
     names = {folder.rpartition("/")[2].lower() for folder in folders.tolist()}
     are_siblings = (
         len({folder.rpartition("/")[0] for folder in folders.tolist()}) == 1 and "" not in names
@@ -147,7 +148,7 @@ def _sizes(items: Sequence[Item]) -> Iterator[tuple[int, int]]:
 def _decoded(
     items: Sequence[Item], size: int | None, advance: Advance, remarks: Remarks
 ) -> Iterator[Block]:
-    side, labels = size or images.automatic_side(_sizes(items)), _labels(items)
+    side, labels = size or images.automatic_side(_sizes(items)), _labels(items, remarks)
     done, skipped = 0, []
     for chunk, pixels, failures in decode(items, side):
         skipped += [

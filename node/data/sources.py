@@ -8,17 +8,21 @@ from typing import Any
 
 from lipnode.node.config import plugins
 from lipnode.node.config.schema import DATASET_NAMES, DataSettings
+from lipnode.node.config.space import Space
 from lipnode.node.data import arrays, collections, idx, published, synthetic, tables
-from lipnode.node.data.source import Block, Source, stamps
+from lipnode.node.data.source import Block, InMemory, Source, stamps
 from lipnode.node.errors import InputError
 
 
-def open_source(settings: DataSettings, data: Path | None, cache: Path) -> Source:
-    name, split, size = (
-        settings.dataset,
-        settings.split,
-        None if settings.image_size == "auto" else settings.image_size,
-    )
+def open_source(
+    settings: DataSettings, data: Path | InMemory | None, cache: Path, like: Space | None
+) -> Source:
+    name, split = settings.dataset, settings.split
+    size = None if settings.image_size == "auto" else settings.image_size
+    if like and like.is_image:
+        size = like.shape[0]
+    if isinstance(data, InMemory):
+        return arrays.in_memory(data, size)
     if data is not None and not data.exists():
         raise InputError(f"--data {data} does not exist")
     data = data and data.absolute()

@@ -30,14 +30,25 @@ class Packed(Section):
     @property
     def width(self) -> int:
         """The bytes of one sample."""
-        return self.space.size * (1 if self.space.is_image else 4)
+        return self.space.size * (1 if self.space.stored_type == "uint8" else 4)
+
+    @property
+    def end(self) -> int:
+        """Where in the file the samples end, and any labels begin."""
+        return self.start + self.count * self.width
+
+    @property
+    def has_labels(self) -> bool:
+        return self.size > self.end
+
+    @property
+    def label_pieces(self) -> range:
+        """The pieces that hold the labels."""
+        return range(self.end // PIECE_BYTES, len(self.pieces)) if self.has_labels else range(0)
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
-        if (
-            len(self.pieces) != -(-self.size // PIECE_BYTES)
-            or self.start + self.count * self.width > self.size
-        ):
+        if len(self.pieces) != -(-self.size // PIECE_BYTES) or self.end > self.size:
             raise ValueError("the pieces or the samples do not fit the size")
         return self
 
