@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lipnode.api.meters import meter
 from lipnode.node.config import plugins as plugin_registry
-from lipnode.node.config.schema import IMAGE_SIZES, DataSettings
+from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
 from lipnode.node.data import synthetic
 from lipnode.node.data.packing import cache_dir, pack
@@ -41,10 +41,9 @@ def open_judge(
         str(data) in (*synthetic.DRAWN, "mnist", "fashion-mnist", "cifar10")
         or str(data).startswith("torchvision:")
     )
-    size = space.shape[0] if space and space.is_image and space.shape[0] in IMAGE_SIZES else "auto"
     settings = DataSettings.model_validate(
-        {"dataset": str(data) if is_name else "files", "split": split, "image_size": size}
+        {"dataset": str(data) if is_name else "files", "split": split}
     )
     with meter("packing") as advance:
-        packed, _ = pack(settings, None if is_name else path, advance)
+        packed, _ = pack(settings, None if is_name else path, advance, like=space)
     return Judge.of(packed, scorer, cache_dir(), choose_device(device))

@@ -74,7 +74,7 @@ class Proposal:
             config = config.model_copy(update={"network": lineage.network, **size})
         code = plugins.code_of(config)
         with meter("packing") as advance:
-            path, packed = pack(config, data, advance)
+            path, packed = pack(config, data, advance, like=lineage.space if lineage else None)
         if lineage and lineage.space.shape != packed.space.shape:
             raise InputError(
                 f"--from {ancestor} makes samples of shape {lineage.space.shape}, not {packed.space.shape}"

@@ -19,7 +19,7 @@ def open_source(
 ) -> Source:
     name, split = settings.dataset, settings.split
     size = None if settings.image_size == "auto" else settings.image_size
-    if like and like.is_image:
+    if size is None and like and like.is_image:
         size = like.shape[0]
     if isinstance(data, InMemory):
         return arrays.in_memory(data, size)
