@@ -13,6 +13,7 @@ from lipnode.cli import node_options, wording
 from lipnode.cli.node_options import PATH
 from lipnode.node.errors import InputError
 from lipnode.node.options import KEY_NAME, NodeOptions, config_dir
+from lipnode.node.status import has_ended
 
 logger = logging.getLogger(__name__)
 
@@ -68,11 +69,7 @@ def status(options: NodeOptions, as_json: bool, watch: bool) -> None:
 def _end(options: NodeOptions, wanted: str | None, action: str) -> str:
     client = clients.connect(options)
     seen = client.status()
-    runs = [
-        run
-        for run in (seen["run"], *seen["queue"])
-        if run and run["state"] not in ("done", "cancelled")
-    ]
+    runs = [run for run in (seen["run"], *seen["queue"]) if run and not has_ended(run)]
     matches = (
         [run for run in runs if run["id"].startswith(wanted) or run["name"] == wanted]
         if wanted

@@ -11,7 +11,7 @@ from lipnode.api.client import Client
 from lipnode.api.run_folder import PICTURE, RunFolder
 from lipnode.cli.views import open_view
 from lipnode.node.errors import InputError, NodeError
-from lipnode.node.status import RunStatus, Status
+from lipnode.node.status import RunStatus, Status, has_ended
 from lipnode.node.store.formats import Plan
 from lipnode.protocol.runs import Limits
 
@@ -104,6 +104,8 @@ def follow_own(client: Client, proposal: "Proposal", out: Path | None) -> None:
         folder.release_if_unused()
     if last["state"] == "cancelled":
         raise NodeError(f"{run.name} was cancelled")
+    if last["state"] == "failed":
+        raise (InputError if last["failure_cause"] == "input" else NodeError)(last["failure"])
     if last["failure"]:
         if not last["trained_seconds"]:  # It would stand at the head of the queue for good.
             client.read(f"/runs/{run.id}/cancel", "POST")
@@ -116,9 +118,7 @@ def serve(client: Client, out: Path | None, exit_when_idle: bool) -> None:
     while True:
         status = client.status()
         run = status["run"]
-        if run and (
-            run["state"] not in ("done", "cancelled") or (run["id"], run["state"]) != followed
-        ):
+        if run and (not has_ended(run) or (run["id"], run["state"]) != followed):
             logger.info("serving %s (%s)", run["name"], run["id"])
             last = _follow(client, run["id"], _serving_follower(client, run, out), is_own=False)
             followed = (last["id"], last["state"])
@@ -177,7 +177,7 @@ def _follow(client: Client, run_id: str, follower: Follower | None, is_own: bool
                 len(status["nodes"]) == 1 or now > failed_at + _FAILURE_SECONDS
             )
             if (
-                run["state"] == "cancelled"
+                run["state"] in ("cancelled", "failed")
                 or has_failed
                 or (run["state"] == "queued" and not is_own)
             ):

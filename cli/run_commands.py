@@ -16,6 +16,7 @@ from lipnode.cli import node_options
 from lipnode.cli.node_options import PATH
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions
+from lipnode.node.status import has_ended
 
 logger = logging.getLogger(__name__)
 
@@ -155,7 +156,7 @@ def submit(
         logger.info(
             "this run has finished already; pass --again to train anew, or a higher limit to extend it"
         )
-    elif serving and serving["id"] != admitted.id and serving["state"] not in ("done", "cancelled"):
+    elif serving and serving["id"] != admitted.id and not has_ended(serving):
         logger.info("queued: the cluster is busy with %s (%s)", serving["name"], serving["id"])
     logger.info(
         "follow it with `lipnode status --watch`, and fetch it with `lipnode result %s`",

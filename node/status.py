@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Literal, TypedDict
 
-RunState = Literal["queued", "waiting", "training", "agreeing", "done", "cancelled"]
+RunState = Literal["queued", "waiting", "training", "agreeing", "done", "cancelled", "failed"]
 EventKind = Literal["join", "leave", "death", "move", "run", "failure"]
 
 
@@ -48,11 +48,14 @@ class RunStatus(TypedDict):
     id: str
     name: str
     request: str
+    # Tells apart trainings of this run that never met: see `protocol.runs.Run.training`.
+    training: str | None
     plan: str | None
     state: RunState
     waiting: str
-    # Set when every node of the run has given up.
+    # Why a run has failed, in words and as one of `protocol.records.FailureCause`.
     failure: str
+    failure_cause: str | None
     grid: tuple[int, int] | None
     generations: int | None
     time_limit: float | None
@@ -62,6 +65,8 @@ class RunStatus(TypedDict):
     scorer: str | None
     cells: list[CellStatus]
     result: ResultStatus | None
+    # A command handed the run to the node that answered, since that node started.
+    submitted_here: bool
 
 
 class Event(TypedDict):
@@ -90,7 +95,7 @@ class Status(TypedDict):
 
 
 def has_ended(run: RunStatus) -> bool:
-    return run["state"] in ("done", "cancelled")
+    return run["state"] in ("done", "cancelled", "failed")
 
 
 def distinct_names(names: Mapping[str, str]) -> dict[str, str]:

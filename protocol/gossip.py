@@ -12,7 +12,7 @@ from pydantic import Field
 from lipnode.protocol.records import MAX_MEMBERS, Id, Message, Natural, Record
 from lipnode.protocol.runs import Run
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 8 * 2**20
 MAX_RUNS = 256
 

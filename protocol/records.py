@@ -1,6 +1,6 @@
 """What one process says about itself. Only that process writes its record, and the highest sequence number wins."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
@@ -14,6 +14,10 @@ Id = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Label = Annotated[str, Field(max_length=300, pattern=r"^[^\p{Cc}]*$")]
 Natural = Annotated[int, Field(ge=0, lt=2**53)]
 Cell = Annotated[int, Field(ge=0, lt=MAX_CELLS)]
+
+# Why a run cannot train. "input" is the user's to mend: a setting, the data or a plugin. "lost"
+# means that no node has a sound copy of a file that the run needs.
+FailureCause = Literal["input", "diverged", "memory", "crash", "lost"]
 
 
 class Message(BaseModel):

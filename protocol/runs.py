@@ -1,4 +1,7 @@
-"""What the cluster knows about a run. Any node may change it, and `merged` joins any two versions in any order."""
+"""What the cluster knows about a run.
+
+Any node may change it, and `merged` joins any two versions in any order.
+"""
 
 import functools
 import hashlib
@@ -9,10 +12,11 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, FiniteFloat
 
 from lipnode.protocol.grid import MAX_CELLS, Grid
-from lipnode.protocol.records import Hash, Id, Message, Natural
+from lipnode.protocol.records import FailureCause, Hash, Id, Label, Message, Natural
 
 # It also names a folder.
 Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+Seconds = Annotated[FiniteFloat, Field(ge=0)]
 
 
 @functools.lru_cache(4096, typed=True)
@@ -35,13 +39,19 @@ class Limits(NamedTuple):
 
 
 class Resolution(Message):
-    """What a starter worked out for itself (the grid, the scorer, the shares), as a blob."""
+    """Names one training of a run, and the blob of its plan (the grid, scorer and niches)."""
 
     blob: Hash
     rows: Annotated[int, Field(ge=1, le=MAX_CELLS)]
     columns: Annotated[int, Field(ge=1, le=MAX_CELLS)]
-    # The bit length of the highest generation. Were it finer, two rivals could each stay ahead of the other's news.
+    # Drawn by the node that made the plan, since two that never met may make the same one.
+    # The first release drew none.
+    nonce: Id | None = None
+    # The bit length of the highest generation. Were it finer, two rival trainings could each stay
+    # ahead of the other's news.
     progress: Natural = 0
+    # This training has had an agreed mixture.
+    has_result: bool = False
 
     def model_post_init(self, context: object) -> None:
         if self.rows * self.columns > MAX_CELLS:
@@ -51,9 +61,26 @@ class Resolution(Message):
     def grid(self) -> Grid:
         return Grid(self.rows, self.columns)
 
+    @property
+    def training(self) -> Id:
+        return self.nonce or self.blob[:12]
+
     def merged(self, other: Self) -> Self:
-        """The most advanced wins, then the lowest hash."""
-        return min(self, other, key=lambda each: (-each.progress, each.blob))
+        """The most advanced wins, then one that has a mixture, then the lowest hash."""
+        return min(
+            self,
+            other,
+            key=lambda each: (-each.progress, not each.has_result, each.blob, each.nonce or ""),
+        )
+
+
+class Verdict(NamedTuple):
+    """One node's finding that a run cannot train."""
+
+    # The run's training time when it was found. Any more training shows that it was mistaken.
+    trained_seconds: Seconds
+    cause: FailureCause
+    message: Label
 
 
 class Run(Message):
@@ -64,34 +91,54 @@ class Run(Message):
     # A Lamport clock, which orders the queue.
     clock: Natural = 0
     resolution: Resolution | None = None
-    trained_seconds: Annotated[FiniteFloat, Field(ge=0)] = 0
+    trained_seconds: Seconds = 0
 
-    # New limits start a new leg, which goes on from the last checkpoints. A leg that has ended never reopens.
+    # New limits, or a retry after a failure, start a new leg, which goes on from the last
+    # checkpoints. A leg that is done or cancelled never reopens.
     leg: Natural = 0
     limits: Limits
     min_nodes: Natural = 1
     stop: bool = False
     cancelled: bool = False
     done: bool = False
+    verdict: Verdict | None = None
 
     @property
     def id(self) -> Id:
         return short_hash(self.request, self.attempt)
 
     @property
+    def training(self) -> Id | None:
+        """Tells apart trainings of this run that began without knowing of each other.
+
+        There is none until the run has a plan. It lasts through resuming and new limits, and
+        changes only when two trainings meet and the other one wins.
+        """
+        return self.resolution.training if self.resolution else None
+
+    @property
     def stage(self) -> Id:
-        """Names the leg and the resolution. Claims and results never carry over from one stage to another."""
-        return short_hash(
-            self.request,
-            self.attempt,
-            self.leg,
-            *self.limits,
-            self.resolution and self.resolution.blob,
-        )
+        """Names the leg and the training. Claims and results never carry over to another stage."""
+        leg = (self.request, self.attempt, self.leg, *self.limits)
+        plan = self.resolution
+        if plan and plan.nonce:
+            return short_hash(*leg, plan.blob, plan.nonce)
+        return short_hash(*leg, plan and plan.blob)
+
+    @property
+    def failure(self) -> Verdict | None:
+        """Why the run has failed, if it has.
+
+        A node that is cut off may find that it cannot train a run that others are training.
+        Their training time then overrules it.
+        """
+        if self.verdict is None or self.done or self.cancelled:
+            return None
+        return self.verdict if self.verdict.trained_seconds >= self.trained_seconds else None
 
     @property
     def is_open(self) -> bool:
-        return not (self.done or self.cancelled)
+        return not (self.done or self.cancelled or self.failure)
 
     @property
     def started(self) -> bool:
@@ -102,11 +149,22 @@ class Run(Message):
         """Whether cells should finish now, whatever their generation."""
         return self.stop or self.trained_seconds >= (self.limits.seconds or math.inf)
 
-    def with_limits(self, limits: Limits, min_nodes: int) -> Self:
-        fresh = {"stop": False, "cancelled": False, "done": False}
-        return self.model_copy(
-            update={"leg": self.leg + 1, "limits": limits, "min_nodes": min_nodes, **fresh}
+    def with_limits(self, limits: Limits, min_nodes: int) -> "Run":
+        """The run's next leg."""
+        return Run(
+            request=self.request,
+            attempt=self.attempt,
+            name=self.name,
+            clock=self.clock,
+            resolution=self.resolution,
+            trained_seconds=self.trained_seconds,
+            leg=self.leg + 1,
+            limits=limits,
+            min_nodes=min_nodes,
         )
+
+    def failed(self, cause: FailureCause, message: Label) -> Self:
+        return self.model_copy(update={"verdict": Verdict(self.trained_seconds, cause, message)})
 
     def merged(self, other: Self) -> Self:
         if self == other:
@@ -122,11 +180,15 @@ class Run(Message):
         if (older.leg, older.limits) == (newer.leg, newer.limits):
             for field in ("min_nodes", "stop", "cancelled", "done"):
                 update[field] = max(getattr(self, field), getattr(other, field))
+            update["verdict"] = max(filter(None, (self.verdict, other.verdict)), default=None)
         return newer.model_copy(update=update)
 
 
 def choose(current: Run | None, known: Iterable[Run]) -> Run | None:
-    """The run that a node serves. One that is training is never interrupted; otherwise the oldest goes first."""
+    """The run that a node serves.
+
+    One that is training is never interrupted; otherwise the oldest goes first.
+    """
     if current and current.is_open and current.started:
         return current
     waiting = [run for run in known if run.is_open]
@@ -134,22 +196,26 @@ def choose(current: Run | None, known: Iterable[Run]) -> Run | None:
 
 
 def admit(asked: Run, again: bool, known: Sequence[Run]) -> Run:
-    """The run that a command means: a new one, or the same request's latest attempt, resumed or extended."""
+    """The run that a command means.
+
+    It is a new one, or the same request's latest attempt: resumed, extended or tried again.
+    """
     asked = asked.model_copy(update={"clock": 1 + max((run.clock for run in known), default=0)})
     attempts = [run for run in known if run.request == asked.request]
     if not attempts:
         return asked
     newest = max(run.attempt for run in attempts)
     latest = functools.reduce(Run.merged, (run for run in attempts if run.attempt == newest))
-    if latest.cancelled or (again and (latest.started or latest.done)):
+    if latest.cancelled or (again and (latest.started or not latest.is_open)):
+        return asked.model_copy(update={"attempt": newest + 1})
+    if latest.failure and not latest.started:  # Its plan may be what failed.
         return asked.model_copy(update={"attempt": newest + 1})
     if latest.done:
-        changed = _is_extended_by(latest, asked.limits)
+        needs_leg = _is_extended_by(latest, asked.limits)
     else:
-        changed = latest.limits != asked.limits or (
-            asked.min_nodes < latest.min_nodes and not latest.started
-        )
-    return latest.with_limits(asked.limits, asked.min_nodes) if changed else latest
+        needs_fewer_nodes = asked.min_nodes < latest.min_nodes and not latest.started
+        needs_leg = bool(latest.failure) or latest.limits != asked.limits or needs_fewer_nodes
+    return latest.with_limits(asked.limits, asked.min_nodes) if needs_leg else latest
 
 
 def _is_extended_by(run: Run, limits: Limits) -> bool:

@@ -204,6 +204,7 @@ class Api:
                     store = await context.on_disk(context.state.store, run)
                     await context.on_disk(store.keep, "request.json", text)
                     context.peer.learn([run])
+                    context.submitted.add(run.id)
                     context.changed.set()
         return _document(StoredRun(run=run))
 

@@ -43,6 +43,7 @@ class Context:
         self.started_at = now()
         self.leaving = False
         self.paused = False
+        self.submitted: set[str] = set()
         self.failure: BaseException | None = None
         # Set to have the daemon review its duties without waiting for the next round.
         self.changed = asyncio.Event()

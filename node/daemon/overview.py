@@ -63,6 +63,8 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
         engagement = None
     plan = engagement.plan if engagement else None
     cells, state = _cells(run, members, plan), _state(run, members)
+    if state == "queued" and (peer.run is None or peer.run.id == run.id or not peer.run.is_open):
+        state = "waiting"  # This node is about to take it up.
     waiting = engagement.duties.waiting if engagement else ""
     if state == "queued" and peer.run:
         waiting = f"the cluster is busy with {peer.run.name} ({peer.run.id})"
@@ -76,10 +78,12 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
         "id": run.id,
         "name": run.name,
         "request": run.request,
+        "training": run.training,
         "plan": run.resolution.blob if run.resolution else None,
         "state": state,
         "waiting": waiting,
-        "failure": members[0].trouble if failed else "",
+        "failure": run.failure.message if run.failure else members[0].trouble if failed else "",
+        "failure_cause": run.failure.cause if run.failure else None,
         "grid": run.resolution.grid if run.resolution else None,
         "generations": run.limits.generations,
         "time_limit": run.limits.seconds,
@@ -89,10 +93,13 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
         "scorer": plan.scorer_name if plan else None,
         "cells": cells,
         "result": _result(context, run),
+        "submitted_here": run.id in context.submitted,
     }
 
 
 def _state(run: Run, members: list[Record]) -> RunState:
+    if run.failure:
+        return "failed"
     if not run.is_open:
         return "cancelled" if run.cancelled else "done"
     if not members:

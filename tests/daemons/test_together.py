@@ -126,8 +126,8 @@ def test_what_a_daemon_refuses(lab):
         )
     )
 
-    code, text = ask(node, "POST", "/gossip", msgpack.packb((2, {})), {"Lipnode-From": "future"})
-    assert (code, "guard" in text, "protocol 2 is not protocol 1" in text) == (409, True, True)
+    code, text = ask(node, "POST", "/gossip", msgpack.packb((9, {})), {"Lipnode-From": "future"})
+    assert (code, "guard" in text, "protocol 9 is not protocol 2" in text) == (409, True, True)
     assert "refusing 'future'" in node.said
     assert ask(node, "POST", "/gossip", headers={"Content-Length": str(2**40)})[0] == 413
     assert ask(node, "GET", "/status", headers={"Lipnode-To": "0" * 12})[0] == 421

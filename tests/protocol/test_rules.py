@@ -124,8 +124,8 @@ def test_messages_survive_the_codec(run, name, score):
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
-        (msgpack.packb((2, {"new": "form"})), "protocol 2 is not protocol 1"),
-        (b"\x92\x01\xdd\xff\xff\xff\xff", "malformed"),
+        (msgpack.packb((1, {"old": "form"})), "protocol 1 is not protocol 2"),
+        (b"\x92\x02\xdd\xff\xff\xff\xff", "malformed"),
         (b"\x91" * 100_000, "malformed"),
         (bytes(gossip.MAX_BYTES + 1), "over the limit"),
     ],
@@ -143,7 +143,7 @@ def test_a_peer_cannot_name_a_path_or_a_huge_grid():
     ):
         run = {"request": "a" * 64, "name": "run", "limits": (1, None), **fields}
         with pytest.raises(gossip.ProtocolError):
-            gossip.decode(msgpack.packb((1, {"sender": "0" * 12, "runs": [run]})))
+            gossip.decode(msgpack.packb((gossip.VERSION, {"sender": "0" * 12, "runs": [run]})))
 
 
 def test_cells_are_dealt_by_speed_in_stretches_of_the_snake():
