@@ -13,9 +13,9 @@ from lipnode.node.orders import Resolve
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Plan, Request
 from lipnode.node.worker import proposal
-from lipnode.node.worker.neighbours import Neighbours
+from lipnode.node.worker.assigned import AssignedCell
+from lipnode.node.worker.exchange import exchange_for
 from lipnode.node.worker.resolution import resolve
-from lipnode.node.worker.writer import AssignedCell
 
 CPU = torch.device("cpu")
 
@@ -40,7 +40,7 @@ class Bench:
         }
         stacked = device.type == "cuda" if stacked is None else stacked
         self.coevolution = Coevolution(self.resources, len(self.tenants) if stacked else 1)
-        self._neighbours = Neighbours(self.resources, self.serializer, self.tenants, print)
+        self._neighbours = exchange_for(self.resources, self.serializer, self.tenants, print)
         self._history = {number: [] for number in self.tenants}
 
     @property

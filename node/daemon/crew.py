@@ -3,25 +3,23 @@
 import asyncio
 import errno
 import logging
-import os
 import statistics
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-import psutil
-
 from lipnode.node.daemon.chores import Chores
 from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.links import LinkError
 from lipnode.node.daemon.process import WorkerProcess
 from lipnode.node.daemon.speed import Speed
+from lipnode.node.devices import Gpu, choose_devices, describe_devices, may_use_gpu
 from lipnode.node.errors import InputError
-from lipnode.node.options import NodeOptions, usable_cores
 from lipnode.node.orders import (
     Answer,
     Fault,
+    Heartbeat,
     Hello,
     Notice,
     Progress,
@@ -36,9 +34,7 @@ logger = logging.getLogger(__name__)
 
 # Deaths in a row, with no generation trained between them, after which a worker is given up for this run.
 _MOST_FAILURES = 3
-_WORKER_BYTES = 2**30
 _USUAL_CELLS = 12
-_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
 @dataclass(eq=False)
@@ -58,25 +54,6 @@ class Worker:
     cells: dict[int, int] = field(default_factory=dict)
 
 
-def choose_devices(options: NodeOptions, gpus: tuple[str, ...]) -> list[str]:
-    """One entry for each worker that the node may run."""
-    devices: list[str] = []
-    for wanted in options.device or (["cuda"] if gpus else ["cpu"]):
-        if wanted == "cpu":
-            fitting = max(1, psutil.virtual_memory().total // _WORKER_BYTES)
-            devices += ["cpu"] * (options.workers or min(usable_cores(), fitting))
-            continue
-        found = [
-            f"cuda:{index}" for index in range(len(gpus)) if wanted in ("cuda", f"cuda:{index}")
-        ]
-        if not found:
-            raise InputError(
-                f"--device {wanted}: torch finds {len(gpus) or 'no'} usable GPU; check the driver, or use --device cpu"
-            )
-        devices += [device for device in found if device not in devices]
-    return devices[: options.workers]
-
-
 class Crew:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -94,9 +71,7 @@ class Crew:
         They start together so that their imports of torch overlap, unless the first must say which GPUs there are.
         """
         options = self._context.options
-        on_cpu = options.device == ("cpu",) or not (
-            options.device or any(map(os.path.exists, _GPU_FILES))
-        )
+        on_cpu = not may_use_gpu(options)
         wanted = min(
             cells or _USUAL_CELLS,
             len(self.devices or (choose_devices(options, ()) if on_cpu else [""])),
@@ -172,7 +147,7 @@ class Crew:
         else:
             worker.failures += 1
         message = " ".join(fault.message.split())[:250]
-        if fault.cause == "input":
+        if fault.cause in ("input", "diverged"):
             worker.trouble = message
             logger.warning("standing by: %s", message)
             return
@@ -185,8 +160,8 @@ class Crew:
 
     async def _hear(self, worker: Worker, report: Report) -> None:
         if isinstance(report, Notice):
-            if report.message:
-                logger.warning("%s", report.message)
+            logger.warning("%s", report.message)
+        if isinstance(report, Notice | Heartbeat):
             return
         if isinstance(report, Hello):
             worker.started = True
@@ -195,20 +170,18 @@ class Crew:
         elif isinstance(report, Ready):
             worker.ready_for, worker.offered_slots = report.stage, report.slots
         elif isinstance(report, Progress | Unreadable) and self.listener:
-            if isinstance(report, Progress) and report.rate:
-                worker.speed.note(report.rate, time.monotonic())
+            if isinstance(report, Progress) and report.samples_per_second:
+                worker.speed.note(report.samples_per_second, time.monotonic())
                 worker.failures = 0
             await self.listener(worker, report)
         self._context.changed.set()
 
-    def _note_devices(self, gpus: tuple[str, ...]) -> None:
+    def _note_devices(self, gpus: tuple[Gpu, ...]) -> None:
         options = self._context.options
         self.devices = choose_devices(options, gpus)
-        cores = self.devices.count("cpu")
-        names = [gpus[int(device[5:])] for device in self.devices if device != "cpu"]
-        label = ", ".join(names + [f"{cores} CPU core{'s' * (cores > 1)}"] * bool(cores))
+        label = describe_devices(self.devices, gpus)
         logger.info(
-            "%s on %s", "training" if names or options.device else "no GPU found: training", label
+            "%s on %s", "training" if gpus or options.device else "no GPU found: training", label
         )
         self._context.peer.update(devices=label[:300], lanes=len(self.devices))
         self.devices_known.set()

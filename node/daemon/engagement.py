@@ -13,7 +13,7 @@ from lipnode.node.daemon.dataset import DatasetFetch
 from lipnode.node.daemon.links import LinkError, MissingError
 from lipnode.node.daemon.roster import Roster
 from lipnode.node.errors import DamagedError
-from lipnode.node.orders import Fault, Orders, Progress, Resolve, Unreadable
+from lipnode.node.orders import DesiredState, Fault, Progress, Resolve, Resolved, Unreadable
 from lipnode.node.store.formats import Checkpoints, Plan, Request
 from lipnode.node.store.state import RunStore
 from lipnode.protocol.agreement import best_result
@@ -40,7 +40,7 @@ class Engagement:
         crew.listener = self._hear
         for worker in crew.workers:
             worker.cells = {}
-            worker.process.order(Orders())
+            worker.process.order(DesiredState())
 
     async def open(self) -> None:
         if result := self._store.stored.results.get(self.stage):
@@ -222,8 +222,9 @@ class Engagement:
             cache=context.state.root,
             threads=threads,
         )
-        if resolution := (await self._crew.ask(task, ready=False)).resolution:
-            context.peer.learn([run.model_copy(update={"resolution": resolution})])
+        answer = await self._crew.ask(task, ready=False)
+        if isinstance(answer, Resolved):
+            context.peer.learn([run.model_copy(update={"resolution": answer.resolution})])
             context.changed.set()
 
     def _follow_neighbours(self, members: list[Record]) -> None:

@@ -7,7 +7,8 @@ from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.crew import Crew
 from lipnode.node.daemon.links import LinkError
 from lipnode.node.daemon.transfers import settle_all
-from lipnode.node.orders import Assemble, Solve
+from lipnode.node.errors import NodeError
+from lipnode.node.orders import Assemble, Assembled, RunFailed, Solve, Solved
 from lipnode.node.store import log
 from lipnode.node.store.formats import Checkpoint
 from lipnode.node.store.state import RunStore
@@ -62,7 +63,10 @@ async def propose(context: Context, crew: Crew, store: RunStore, run: Run) -> No
         await settle_all(
             gather(each, [each.preview, *(s.profile for s in each.snapshots)]) for each in cells
         )
-        weights = (await crew.ask(Solve(cells=cells), ready=True)).weights
+        solved = await crew.ask(Solve(cells=cells), ready=True)
+        if not isinstance(solved, Solved):
+            return None
+        weights = solved.weights
         await settle_all(
             gather(each, [s.generator for s in each.snapshots if s.generator in weights])
             for each in cells
@@ -71,13 +75,11 @@ async def propose(context: Context, crew: Crew, store: RunStore, run: Run) -> No
             context.blobs.put, [await inquiries.whole_log(context, run.id)]
         )
         with context.transfers.pinning([lines]):
-            result = (
-                weights
-                and (
-                    await crew.ask(Assemble(cells=cells, weights=weights, log=lines), ready=True)
-                ).result
-            )
-            if result:
+            answer = await crew.ask(Assemble(cells=cells, weights=weights, log=lines), ready=True)
+            if isinstance(answer, RunFailed):
+                raise NodeError(answer.reason)
+            if isinstance(answer, Assembled):
+                result = answer.result
                 logger.info(
                     "proposing a mixture of %d generators from %d cells", len(weights), result.cells
                 )

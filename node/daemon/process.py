@@ -4,13 +4,15 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from lipnode.node.daemon.links import LinkError
-from lipnode.node.orders import FROM_WORKER, Answer, Fault, Orders, Report, Task
+from lipnode.node.orders import FROM_WORKER, Answer, DesiredState, Fault, Heartbeat, Report, Task
 
 # Importing torch from a cold network disk can take minutes.
 _START_SECONDS = 600
@@ -21,7 +23,7 @@ _ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NU
 class WorkerProcess:
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
-        self._orders: Orders | None = None
+        self._orders: DesiredState | None = None
         self._asked: deque[asyncio.Future[Answer]] = deque()
 
     async def run(
@@ -38,21 +40,35 @@ class WorkerProcess:
             preexec_fn=os.setpgrp,
         )
         assert process.stdout
+        last = Heartbeat()
+        advanced_at = time.monotonic()
+
+        def died(cause: Literal["memory", "crash"], message: str) -> Fault:
+            return Fault(
+                cause=cause, message=message, stack=last.stack, on_fast_path=last.on_fast_path
+            )
+
         try:
             patience: float = _START_SECONDS
             while (line := await _line(process.stdout, patience)).endswith(b"\n"):
                 patience, report = hang_seconds, FROM_WORKER.validate_json(line)
                 if isinstance(report, Fault):
                     return report
+                if isinstance(report, Heartbeat):
+                    last = report
+                if not isinstance(report, Heartbeat) or report.advanced:
+                    advanced_at = time.monotonic()
+                elif time.monotonic() - advanced_at > hang_seconds:
+                    raise TimeoutError
                 if not isinstance(report, Answer):
                     await hear(report)
                 elif not (asked := self._asked.popleft()).done():
                     asked.set_result(report)
             if await process.wait() == -signal.SIGKILL:
-                return Fault(cause="memory", message="it was killed, most likely for memory")
-            return Fault(cause="crash", message=f"it ended with status {process.returncode}")
+                return died("memory", "it was killed, most likely for memory")
+            return died("crash", f"it ended with status {process.returncode}")
         except TimeoutError:
-            return Fault(cause="crash", message=f"it hung for {patience:.0f} s")
+            return died("crash", f"it hung for {patience:.0f} s")
         finally:
             self._process = None
             for asked in self._asked:
@@ -64,7 +80,7 @@ class WorkerProcess:
                 async with asyncio.timeout(2):
                     await process.wait()
 
-    def order(self, orders: Orders) -> None:
+    def order(self, orders: DesiredState) -> None:
         if orders != self._orders and self._send(orders):
             self._orders = orders
 
@@ -75,7 +91,7 @@ class WorkerProcess:
         self._asked.append(asked)
         return await asked
 
-    def _send(self, message: Orders | Task) -> bool:
+    def _send(self, message: DesiredState | Task) -> bool:
         if not self._process or not self._process.stdin or self._process.stdin.is_closing():
             return False
         self._process.stdin.write(message.model_dump_json().encode() + b"\n")

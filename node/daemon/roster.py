@@ -1,7 +1,6 @@
 """Deals a node's cells out to its workers, and turns what they report into claims, checkpoints and log lines."""
 
 import itertools
-import json
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -9,7 +8,7 @@ from typing import Literal
 
 from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.crew import Crew, Worker
-from lipnode.node.orders import Fault, Job, Order, Orders, Progress, Unreadable
+from lipnode.node.orders import CellCommand, DesiredState, Fault, Job, Progress, Unreadable
 from lipnode.node.store import log
 from lipnode.node.store.formats import Checkpoint, Plan
 from lipnode.node.store.state import RunStore
@@ -64,15 +63,15 @@ class Roster:
                 run=run.id,
                 stage=run.stage,
                 plan=run.resolution.blob,
-                generations=run.limits.generations,
+                limits=run.limits,
                 device=device,
                 memory_share=1 / min(crew.devices.count(device), self._plan.grid.size),
                 largest_stack=worker.stack_cap,
                 fast_paths=worker.fast_paths,
             )
             cells = {
-                cell: Order(
-                    tenure=tenure,
+                cell: CellCommand(
+                    assignment=tenure,
                     action=self._action(cell, duties),
                     checkpoint=checkpoints.get(cell),
                 )
@@ -82,7 +81,14 @@ class Roster:
             offers = {cell: neighbours[cell] for cell in sorted(around) if cell in neighbours}
             leaving = context.leaving or context.paused
             worker.process.order(
-                Orders(job=job, cells=cells, neighbours=offers, ending=run.ending, leaving=leaving)
+                DesiredState(
+                    job=job,
+                    cells=cells,
+                    neighbours=offers,
+                    trained_seconds=run.trained_seconds if run.ending else int(run.trained_seconds),
+                    ending=run.ending,
+                    leaving=leaving,
+                )
             )
 
     def _action(self, cell: int, duties: Duties) -> Literal["train", "hold", "release"]:
@@ -132,9 +138,9 @@ class Roster:
             self.refused.add(report.checkpoint.state)
             await self.discard(report.checkpoint, report.reason)
             worker.cells.pop(report.checkpoint.cell, None)
-        elif worker.cells.get(cell := report.claim.cell) == report.tenure:
+        elif worker.cells.get(cell := report.claim.cell) == report.assignment:
             await context.on_disk(self._store_progress, report)
-            if worker.cells.get(cell) == report.tenure:
+            if worker.cells.get(cell) == report.assignment:
                 self.advertise_copies()
                 context.steward.advanced(report.claim)
                 if report.released or report.claim.finished:
@@ -155,13 +161,8 @@ class Roster:
         self._context.steward.advanced(Claim(files.cell))
 
     def _store_progress(self, report: Progress) -> None:
-        if report.entry:
-            entry = {
-                **report.entry,
-                "node": self._context.options.name,
-                "time": round(time.time(), 3),
-                "version": 1,
-            }
-            log.append(self._store.log, json.dumps(entry).encode() + b"\n")
+        if report.line:
+            stamp = {"node": self._context.options.name, "time": round(time.time(), 3)}
+            log.append(self._store.log, report.line.model_copy(update=stamp).encode())
         if report.checkpoint:
             self._store.add_checkpoint(report.checkpoint)

@@ -1,104 +1,123 @@
-"""A worker process: `python -m lipnode.node.worker BLOB_FOLDER [PLUGIN...]`, started only by the daemon."""
+"""A worker process: `python -m lipnode.node.worker BLOB_FOLDER [PLUGIN...]`.
 
-import errno
+Only the daemon starts one, and it lives exactly as long as the daemon keeps its pipes open.
+"""
+
 import gc
 import os
 import signal
 import sys
-import traceback
+import threading
 from pathlib import Path
 
 import torch
 
 from lipnode.node.config import plugins
-from lipnode.node.errors import DamagedError, InputError
-from lipnode.node.orders import Answer, Fault, Hello, Ready, Resolve, Solve, Task
+from lipnode.node.gpus import find_gpus
+from lipnode.node.orders import (
+    HEARTBEAT_SECONDS,
+    Answer,
+    Assembled,
+    Hello,
+    Job,
+    Outdated,
+    Ready,
+    Resolve,
+    Resolved,
+    RunFailed,
+    Solve,
+    Solved,
+    Task,
+)
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.worker import proposal
 from lipnode.node.worker.channel import Channel
+from lipnode.node.worker.faults import diagnose, why_nothing_was_learned
+from lipnode.node.worker.heartbeat import Activity
 from lipnode.node.worker.job_runner import JobRunner
 from lipnode.node.worker.resolution import resolve
 from lipnode.node.worker.unreported import UnreportedBlobs
 
 
 class Worker:
-    def __init__(self, channel: Channel, blobs: Blobs) -> None:
-        self._channel, self._blobs = channel, blobs
-        self.shop: JobRunner | None = None
+    """The main loop: changes jobs when told to, answers tasks, and otherwise trains."""
 
-    def serve(self) -> None:
-        channel = self._channel
-        channel.send(
-            Hello(gpus=tuple(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))))
-        )
-        while True:
-            channel.beat()
-            orders = channel.orders
-            if orders.job != (self.shop and self.shop.job):
-                self._close_shop()
-                if orders.job:
-                    with channel.patient():
-                        self.shop = JobRunner(orders.job, self._blobs, channel)
-                    channel.send(Ready(stage=orders.job.stage, slots=self.shop.slots))
-            elif not channel.tasks.empty():
-                with channel.patient():
-                    channel.send(self._perform(channel.tasks.get()))
-            elif not (self.shop and self.shop.work(orders)):
-                channel.wait()
+    def __init__(self, blobs: Blobs, channel: Channel, activity: Activity) -> None:
+        self._blobs = blobs
+        self._channel = channel
+        self._activity = activity
+        self._runner: JobRunner | None = None
 
-    def _close_shop(self) -> None:
-        if self.shop:
-            self.shop.close()
-            self.shop = None
+    def step(self) -> bool:
+        """Do the next thing. Returns whether there was anything to do."""
+        self._activity.advance()
+        desired = self._channel.desired
+        current_job = self._runner.job if self._runner else None
+        if desired.job != current_job:
+            self._change_job(desired.job)
+            return True
+        if not self._channel.tasks.empty():
+            with self._activity.patient():
+                self._channel.send(self._perform(self._channel.tasks.get()))
+            return True
+        return self._runner is not None and self._runner.work(desired)
+
+    def _change_job(self, job: Job | None) -> None:
+        if self._runner:
+            self._runner.close()
+            self._runner = None
+        if job:
+            with self._activity.patient():
+                self._runner = JobRunner(job, self._blobs, self._channel, self._activity)
+            self._channel.send(Ready(stage=job.stage, slots=self._runner.slots))
 
     def _perform(self, task: Task) -> Answer:
         if isinstance(task, Resolve):
-            return Answer(resolution=resolve(task, self._blobs))
-        if self.shop is None:  # The run moved on while the task was in the pipe.
-            return Answer()
+            return Resolved(task=task.id, resolution=resolve(task, self._blobs))
+        if self._runner is None:
+            return Outdated(task=task.id)
+        resources = self._runner.resources
         if isinstance(task, Solve):
-            return Answer(weights=proposal.solve(self.shop.resources, self._blobs, task.cells))
-        return Answer(
-            result=proposal.assemble(self.shop.resources, self._blobs, task, self.shop.job.run)
-        )
+            return Solved(task=task.id, weights=proposal.solve(resources, self._blobs, task.cells))
+        reason = why_nothing_was_learned(self._blobs.read(task.log))
+        if reason:
+            return RunFailed(task=task.id, reason=reason)
+        result = proposal.assemble(resources, self._blobs, task, self._runner.job.run)
+        return Assembled(task=task.id, result=result)
 
 
-def diagnose(error: Exception, shop: JobRunner | None) -> Fault:
-    if isinstance(error, InputError):
-        return Fault(
-            cause="damage" if isinstance(error, DamagedError) else "input", message=str(error)
-        )
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Fault(cause="disk", message=str(error))
-    # torch's CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
-        return Fault(
-            cause="memory", message="it ran out of memory", stack=shop.stack_size if shop else 1
-        )
-    traceback.print_exception(error)
-    is_fast = (
-        shop is not None
-        and shop.resources.recipe.accelerated
-        and shop.resources.device.type == "cuda"
-    )
-    return Fault(cause="crash", message=f"{type(error).__name__}: {error}", on_fast_path=is_fast)
+def _listen_then_exit(channel: Channel) -> None:
+    try:
+        channel.listen(sys.stdin.buffer)
+    finally:
+        os._exit(0)
 
 
 def main() -> None:
-    # systemd and Slurm signal every process of a job, and this one must stay to write the last checkpoints.
+    # systemd and Slurm signal every process of a job, and this one has checkpoints to write.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     # The moments of unused weights decay into denormals, which slow a CPU manyfold.
     torch.set_flush_denormal(True)
     gc.freeze()
+    # A stray print, from a library or a user's network, must not land among the messages.
+    out = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+
     blobs = UnreportedBlobs(Path(sys.argv[1]))
-    channel = Channel(blobs)
-    worker = Worker(channel, blobs)
+    channel = Channel(out, blobs)
+    activity = Activity(channel.send)
+    worker = Worker(blobs, channel, activity)
+    threading.Thread(target=_listen_then_exit, args=(channel,), daemon=True).start()
     try:
         plugins.use(map(Path, sys.argv[2:]))
-        worker.serve()
-    except Exception as error:  # noqa: BLE001 - every failure goes to the daemon, which decides what follows
-        channel.send(diagnose(error, worker.shop))
+        channel.send(Hello(gpus=find_gpus()))
+        threading.Thread(target=activity.beat_forever, daemon=True).start()
+        while True:
+            if not worker.step():
+                channel.wait(HEARTBEAT_SECONDS / 2)
+    except Exception as error:  # noqa: BLE001 - the daemon decides what follows any failure
+        channel.send(diagnose(error, activity))
     finally:
         os._exit(1)
 

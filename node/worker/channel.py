@@ -1,70 +1,45 @@
-"""The worker's end of its pipes. The worker lives exactly as long as its daemon keeps them open."""
+"""The worker's end of its pipes: the daemon's messages in, and reports out."""
 
-import os
 import queue
-import sys
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from typing import TextIO
 
-from lipnode.node.orders import TO_WORKER, Answer, Notice, Orders, Progress, Report, Task
+from lipnode.node.orders import TO_WORKER, Answer, DesiredState, Notice, Progress, Report, Task
 from lipnode.node.worker.unreported import UnreportedBlobs
-
-_BEAT_SECONDS = 0.5
 
 
 class Channel:
-    def __init__(self, blobs: UnreportedBlobs) -> None:
-        self._blobs = blobs
-        self.orders = Orders()
+    """Holds the newest desired state and the tasks still to do. Any thread may send."""
+
+    def __init__(self, out: TextIO, blobs: UnreportedBlobs) -> None:
+        self.desired = DesiredState()
         self.tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
-        self._news = threading.Event()
-        self._lock = threading.Lock()
-        self._beaten_at = 0.0
-        # A stray print, from a library or a user's network, must not land among the messages.
-        self._out = os.fdopen(os.dup(1), "w", encoding="utf-8")
-        os.dup2(2, 1)
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._out = out
+        self._blobs = blobs
+        self._received = threading.Event()
+        self._sending = threading.Lock()
+
+    def listen(self, lines: Iterable[bytes]) -> None:
+        """Take in the daemon's messages until there are no more."""
+        for line in lines:
+            message = TO_WORKER.validate_json(line)
+            if isinstance(message, DesiredState):
+                self.desired = message
+            else:
+                self.tasks.put(message)
+            self._received.set()
+
+    def wait(self, seconds: float) -> None:
+        """Wait for the next message."""
+        self._received.wait(seconds)
+        self._received.clear()
 
     def send(self, report: Report) -> None:
-        with self._lock:
+        with self._sending:
             print(report.model_dump_json(), file=self._out, flush=True)
         if isinstance(report, Progress | Answer):
             self._blobs.reported()
 
-    def beat(self) -> None:
-        if time.monotonic() - self._beaten_at > _BEAT_SECONDS:
-            self._beaten_at = time.monotonic()
-            self.send(Notice())
-
-    def wait(self) -> None:
-        self._news.wait(_BEAT_SECONDS)
-        self._news.clear()
-
-    @contextmanager
-    def patient(self) -> Iterator[None]:
-        """For work that may rightly take very long, such as a download or a pass over all the data."""
-        done = threading.Event()
-
-        def keep_beating() -> None:
-            while not done.wait(_BEAT_SECONDS):
-                self.beat()
-
-        threading.Thread(target=keep_beating, daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
-
-    def _listen(self) -> None:
-        try:
-            for line in sys.stdin.buffer:
-                message = TO_WORKER.validate_json(line)
-                if isinstance(message, Orders):
-                    self.orders = message
-                else:
-                    self.tasks.put(message)
-                self._news.set()
-        finally:
-            os._exit(0)
+    def warn(self, message: str) -> None:
+        self.send(Notice(message=message))

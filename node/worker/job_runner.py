@@ -1,8 +1,10 @@
-"""Carries out a worker's orders for one job: takes cells in, trains them in turn, and lets them go."""
+"""Does what the daemon wants of one job: takes cells in, trains them in turn, and lets them go."""
 
 import dataclasses
 import math
 import time
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -12,192 +14,293 @@ from lipnode.node.cell.serializer import CellSerializer, is_milestone
 from lipnode.node.cell.state import Centre
 from lipnode.node.config import plugins
 from lipnode.node.errors import DamagedError
-from lipnode.node.orders import Job, Notice, Order, Orders, Unreadable
+from lipnode.node.orders import CellCommand, DesiredState, Job, Progress, Unreadable
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import Plan
+from lipnode.node.store.formats import Checkpoint, Plan
+from lipnode.node.store.log_line import BySide, LogLine
+from lipnode.node.worker.assigned import AssignedCell
 from lipnode.node.worker.capacity import capacity
 from lipnode.node.worker.channel import Channel
-from lipnode.node.worker.neighbours import Neighbours
-from lipnode.node.worker.writer import AssignedCell, CheckpointWriter, Entry
+from lipnode.node.worker.clock import Allowance, RunClock, TimeShares
+from lipnode.node.worker.exchange import exchange_for
+from lipnode.node.worker.faults import MOST_DIVERGENCES, DivergedError
+from lipnode.node.worker.heartbeat import Activity
+from lipnode.node.worker.writer import CheckpointWriter, WriteRequest
 
-# The most training that a crash may cost, unless one generation is longer.
-CHECKPOINT_SECONDS = 30
+_BACKLOG_GENERATIONS = 4
+
+
+class _ReadyCell(NamedTuple):
+    assigned: AssignedCell
+    neighbours: list[Centre]
 
 
 class JobRunner:
-    def __init__(self, job: Job, blobs: Blobs, channel: Channel) -> None:
-        device, plan = torch.device(job.device), Plan.parse(blobs.read(job.plan))
-        plugins.check(plan.config, plan.code)
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-            torch.backends.cudnn.deterministic = plan.config.lockstep
-        self.job, self.resources = job, RunResources(plan, blobs, device)
-        if not job.fast_paths:
-            self.resources.recipe = dataclasses.replace(self.resources.recipe, accelerated=False)
+    """Holds the cells of one job on one device, and trains a stack of them at a time."""
+
+    def __init__(self, job: Job, blobs: Blobs, channel: Channel, activity: Activity) -> None:
+        self.job = job
+        self.resources = _load(job, blobs)
         # Scoring large images on a CPU takes minutes, which must not pass for a hang.
-        self.resources.scorer.network.register_forward_hook(lambda *_: channel.beat())
+        self.resources.scorer.network.register_forward_hook(lambda *_: activity.advance())
         self.slots, largest_stack = capacity(self.resources, job.memory_share)
-        self.stack_size = 1
         self._largest_stack = min(largest_stack, job.largest_stack)
-        self._channel, self._config = channel, plan.config
-        self._serializer = CellSerializer(self.resources, blobs, job.run)
-        self._scribe = CheckpointWriter(self._serializer, channel, device, plan.config.lockstep)
-        self._tenants: dict[int, AssignedCell] = {}
+        self._channel = channel
+        self._activity = activity
+        self._config = self.resources.config
+        self._cells: dict[int, AssignedCell] = {}
+        # For each cell that was let go, the assignment that then ended.
         self._ended: dict[int, int] = {}
-        self._neighbours = Neighbours(self.resources, self._serializer, self._tenants, self._warn)
         self._coevolution: Coevolution | None = None
+        self._serializer = CellSerializer(self.resources, blobs, job.run)
+        self._exchange = exchange_for(self.resources, self._serializer, self._cells, channel.warn)
+        self._writer = CheckpointWriter(
+            self._serializer, self._exchange, self._report, self.resources.device
+        )
+
+        def reported() -> float:
+            return channel.desired.trained_seconds
+
+        self._clock = RunClock(job.limits, reported, activity.now)
+        self._shares = TimeShares(self._clock)
+        schedule = RunClock(self._exchange.schedule_limits(job.limits), reported, activity.now)
+        self.fraction_done = schedule.fraction_done
 
     def close(self) -> None:
-        self._scribe.catch_up()
+        self._writer.catch_up()
 
-    def work(self, orders: Orders) -> bool:
+    def work(self, desired: DesiredState) -> bool:
         """Train one stack for one generation. Returns whether there was one to train."""
-        self._scribe.catch_up(backlog=4 * self.stack_size)
-        self._neighbours.offer(orders.neighbours)
-        for number, tenant in list(self._tenants.items()):
-            if number not in orders.cells or orders.cells[number].tenure != tenant.tenure:
-                del self._tenants[number]
-        for number, order in orders.cells.items():
-            if order.action != "hold" and self._ended.get(number) != order.tenure:
-                self._tend(number, order, orders)
-                self._channel.beat()
-        ready = self._next_stack(orders)
-        if ready:
-            self._train(ready, orders)
-        return bool(ready)
+        stack_size = self._coevolution.size if self._coevolution else 1
+        self._writer.catch_up(backlog=_BACKLOG_GENERATIONS * stack_size)
+        self._exchange.offer(desired.neighbours)
+        for number, assigned in list(self._cells.items()):
+            command = desired.cells.get(number)
+            if command is None or command.assignment != assigned.assignment:
+                del self._cells[number]
+        for number, command in desired.cells.items():
+            if command.action != "hold" and self._ended.get(number) != command.assignment:
+                self._apply(number, command, desired)
+                self._activity.advance()
+        stack = self._next_stack(desired)
+        if stack:
+            self._train(stack, desired)
+            self._check_for_divergence()
+        return bool(stack)
 
-    def _tend(self, number: int, order: Order, orders: Orders) -> None:
-        tenant, files = self._tenants.get(number), order.checkpoint
-        if files and (tenant is None or tenant.cell.generation < files.generation):
-            try:
-                tenant = AssignedCell(order.tenure, self._serializer.restore(files), files=files)
-            except DamagedError as error:
-                self._end(number, order.tenure)
-                self._channel.send(
-                    Unreadable(tenure=order.tenure, checkpoint=files, reason=str(error))
-                )
+    def _apply(self, number: int, command: CellCommand, desired: DesiredState) -> None:
+        """Take a cell in if it is new here, and let it go if it is finished or to be released."""
+        assigned = self._cells.get(number)
+        stored = command.checkpoint
+        if stored and (assigned is None or assigned.cell.generation < stored.generation):
+            assigned = self._restore(command.assignment, stored, desired)
+            if assigned is None:
                 return
-            tenant.published = {
-                files.generation - age: blob for age, blob in enumerate(files.weights)
-            }
-            self._scribe.record(tenant, Entry(publish=self._is_watched(number, orders)))
-        elif tenant is None:
-            tenant = AssignedCell(order.tenure, self.resources.newborn(number))
-        self._tenants[number] = tenant
-        generation = tenant.cell.generation
-        if generation >= (self.job.generations or math.inf) or (orders.ending and generation):
-            self._scribe.record(
-                tenant,
-                Entry(publish=self._config.evolution.exchange, checkpoint=True, finished=True),
-            )
-            self._end(number, order.tenure)
-        elif order.action == "release":
-            self._scribe.record(tenant, Entry(checkpoint=True, released=True))
-            self._end(number, order.tenure)
+        elif assigned is None:
+            assigned = AssignedCell(command.assignment, self.resources.newborn(number))
+        self._cells[number] = assigned
 
-    def _end(self, number: int, tenure: int) -> None:
-        self._ended[number] = tenure
-        self._tenants.pop(number, None)
+        generation = assigned.cell.generation
+        reached_limit = generation >= (self.job.limits.generations or math.inf)
+        if reached_limit or (desired.ending and generation > 0):
+            publish = self._config.evolution.exchange
+            self._writer.submit(assigned, WriteRequest(publish, checkpoint=True, finished=True))
+            self._end(number, command.assignment)
+        elif command.action == "release":
+            self._writer.submit(assigned, WriteRequest(checkpoint=True, released=True))
+            self._end(number, command.assignment)
 
-    def _next_stack(self, orders: Orders) -> list[tuple[AssignedCell, list[Centre]]]:
-        """The cells that have waited longest, in stacks of equal size so that one captured graph serves them all."""
+    def _restore(
+        self, assignment: int, stored: Checkpoint, desired: DesiredState
+    ) -> AssignedCell | None:
+        try:
+            cell = self._serializer.restore(stored)
+        except DamagedError as error:
+            self._end(stored.cell, assignment)
+            report = Unreadable(assignment=assignment, checkpoint=stored, reason=str(error))
+            self._channel.send(report)
+            return None
+        published = {stored.generation - age: blob for age, blob in enumerate(stored.weights)}
+        assigned = AssignedCell(assignment, cell, checkpoint=stored, published=published)
+        publish = self._exchange.must_publish(stored.cell, desired.cells)
+        self._writer.submit(assigned, WriteRequest(publish))
+        return assigned
+
+    def _end(self, number: int, assignment: int) -> None:
+        self._ended[number] = assignment
+        self._cells.pop(number, None)
+
+    def _next_stack(self, desired: DesiredState) -> list[_ReadyCell]:
+        """The cells that have waited longest. Stacks are of one size, so one graph serves all."""
         waiting = [
-            tenant
-            for number, tenant in self._tenants.items()
-            if orders.cells[number].action == "train"
+            assigned
+            for number, assigned in self._cells.items()
+            if desired.cells[number].action == "train"
         ]
-        size = math.ceil(len(waiting) / max(1, math.ceil(len(waiting) / self._largest_stack)))
-        ready: list[tuple[AssignedCell, list[Centre]]] = []
-        for tenant in sorted(waiting, key=lambda tenant: tenant.trained_at):
-            if len(ready) < size and (around := self._neighbours.around(tenant.cell)) is not None:
-                ready.append((tenant, around))
-        return ready
+        if not waiting:
+            return []
+        stacks = math.ceil(len(waiting) / self._largest_stack)
+        size = math.ceil(len(waiting) / stacks)
+        stack = []
+        for assigned in sorted(waiting, key=lambda each: each.trained_at):
+            neighbours = self._exchange.around(assigned.cell)
+            if neighbours is not None:
+                stack.append(_ReadyCell(assigned, neighbours))
+            if len(stack) == size:
+                break
+        return stack
 
-    def _train(self, ready: list[tuple[AssignedCell, list[Centre]]], orders: Orders) -> None:
-        tenants, self.stack_size = [tenant for tenant, _ in ready], len(ready)
-        if (
-            self.resources.settle_data()
-            or self._coevolution is None
-            or self._coevolution.size != len(ready)
-        ):
-            self._coevolution = (
-                None  # Frees the old stack's memory before the new one takes its own.
+    def _train(self, stack: Sequence[_ReadyCell], desired: DesiredState) -> None:
+        """Give a stack its turn: a generation, or its share of the time if that is shorter."""
+        recipe = self.resources.recipe
+        cells = [each.assigned.cell for each in stack]
+        numbers = [cell.number for cell in cells]
+        sharing = [
+            number
+            for number, command in desired.cells.items()
+            if self._ended.get(number) != command.assignment
+        ]
+        youngest = min(cell.generation for cell in cells)
+        turn = _Turn(self._shares.allowance(numbers, sharing, youngest), self._activity)
+        neighbours = [each.neighbours for each in stack]
+
+        on_fast_path = recipe.accelerated and recipe.device.type == "cuda"
+        with self._activity.training(len(stack), on_fast_path):
+            coevolution = self._coevolution_for(len(stack))
+            started = self._activity.now()
+            outcomes = coevolution.generation(
+                cells, neighbours, lambda: self._must_stop(turn, numbers)
             )
-            self._coevolution = Coevolution(self.resources, len(ready))
+        seconds = self._activity.now() - started
 
-        def interrupted() -> bool:
-            self._channel.beat()
-            now = self._channel.orders
-            unwanted = now.job != self.job or not any(
-                tenant.cell.number in now.cells for tenant in tenants
-            )
-            return now.ending or now.leaving or unwanted
+        for (assigned, _), outcome in zip(stack, outcomes, strict=True):
+            line = self._log_line(outcome, seconds, len(stack))
+            if not line.partial:
+                self._record(assigned, outcome, line, len(stack) * line.samples / seconds)
+            elif self._keeps_partial(assigned, turn):
+                self._record(assigned, outcome, line, None)
+        self._shares.note_overhead(self._activity.now() - started - turn.stepping_seconds)
 
-        started = time.monotonic()
-        outcomes = self._coevolution.generation(
-            [t.cell for t in tenants], [around for _, around in ready], interrupted
-        )
-        seconds, steps = time.monotonic() - started, outcomes[0].trained.steps
-        whole = steps == self.resources.recipe.steps
-        if not whole and not self._channel.orders.ending and self._config.lockstep:
-            return
-        rate = len(tenants) * steps * self.resources.recipe.batch_size / seconds if whole else None
-        for tenant, outcome in zip(tenants, outcomes, strict=True):
-            self._conclude(tenant, outcome, orders, seconds / len(tenants), rate)
+    def _coevolution_for(self, size: int) -> Coevolution:
+        data_has_moved = self.resources.settle_data()
+        if data_has_moved or self._coevolution is None or self._coevolution.size != size:
+            # The old stack's memory is freed before the new one takes its own.
+            self._coevolution = None
+            self._coevolution = Coevolution(self.resources, size)
+        return self._coevolution
 
-    def _conclude(
-        self,
-        tenant: AssignedCell,
-        outcome: Outcome,
-        orders: Orders,
-        seconds: float,
-        rate: float | None,
+    def _must_stop(self, turn: "_Turn", numbers: Sequence[int]) -> bool:
+        """Whether to cut a generation short. It is asked after each chunk of steps."""
+        turn.note_chunk()
+        desired = self._channel.desired
+        is_wanted = desired.job == self.job and any(each in desired.cells for each in numbers)
+        if desired.leaving or not is_wanted:
+            return True
+        time_is_up = self._clock.seconds_left() == 0
+        if desired.ending and not time_is_up:
+            return True
+        allowed = turn.allowance.least if desired.ending else turn.allowance.most
+        turn.ran_out_of_time = turn.stepping_seconds >= allowed
+        return turn.ran_out_of_time
+
+    def _keeps_partial(self, assigned: AssignedCell, turn: "_Turn") -> bool:
+        """Whether a generation that was cut short is kept. If not, it will be trained again."""
+        is_the_cells_only_one = self._channel.desired.ending and assigned.cell.generation == 0
+        if turn.ran_out_of_time or is_the_cells_only_one:
+            return True
+        return not self._exchange.counts_generations(self.job.limits)
+
+    def _record(
+        self, assigned: AssignedCell, outcome: Outcome, line: LogLine, speed: float | None
     ) -> None:
-        cell, now, lockstep = outcome.cell, time.monotonic(), self._config.lockstep
+        """Move a cell on by a generation, and have that stored and reported."""
+        cell = outcome.cell
         if outcome.diverged:
-            self._warn(
-                f"cell {cell.number} diverged in generation {cell.generation}, and goes back to its parents"
+            assigned.divergences += 1
+            self._channel.warn(
+                f"cell {cell.number} diverged in generation {cell.generation}, "
+                "and goes back to its parents"
             )
-        next_chance = now + (now - tenant.trained_at)
-        snapshot = cell.generation == 1 or (
-            self._config.mixture.snapshots > 0 and is_milestone(cell.generation)
-        )
-        save = lockstep or snapshot or next_chance - tenant.saved_at > CHECKPOINT_SECONDS
-        tenant.previous, tenant.cell = tenant.cell.centre if lockstep else None, cell
-        tenant.trained_at, tenant.saved_at = now, now if save else tenant.saved_at
-        trained, pair = outcome.trained, cell.pair
-        log: dict[str, object] = {
-            "cell": cell.number,
-            "generation": cell.generation,
-            "niche": self.resources.plan.cell_niches[cell.number],
-            "loss": outcome.loss,
-            "losses": {
-                "generator": trained.generator_loss,
-                "discriminator": trained.discriminator_loss,
-            },
-            "learning_rates": {
-                "generator": pair.generator.rate,
-                "discriminator": pair.discriminator.rate,
-            },
-            "parent": dict(zip(("generator", "discriminator"), outcome.parents, strict=True)),
-            "score": cell.score,
-            "scorer": self.resources.scorer.name,
-            "score_samples": self._config.score_samples,
-            "samples": trained.steps * self.resources.recipe.batch_size,
-            "seconds": round(seconds, 4),
-            "training_seconds": round(trained.seconds / self.stack_size, 4),
-            "diverged": outcome.diverged,
-        }
-        self._scribe.record(
-            tenant, Entry(self._is_watched(cell.number, orders), save, log=log, rate=rate)
+        now = time.monotonic()
+        next_turn_ends = now + (now - assigned.trained_at)
+        is_due = next_turn_ends - assigned.saved_at > self._exchange.checkpoint_seconds
+        is_snapshot = self._config.mixture.snapshots > 0 and is_milestone(cell.generation)
+        save = is_due or is_snapshot or cell.generation == 1
+        self._exchange.advance(assigned, cell)
+        assigned.trained_at = now
+        if save:
+            assigned.saved_at = now
+        publish = self._exchange.must_publish(cell.number, self._channel.desired.cells)
+        request = WriteRequest(publish, checkpoint=save, line=line, samples_per_second=speed)
+        self._writer.submit(assigned, request)
+
+    def _log_line(self, outcome: Outcome, seconds: float, stack_size: int) -> LogLine:
+        cell = outcome.cell
+        trained = outcome.trained
+        recipe = self.resources.recipe
+        return LogLine(
+            cell=cell.number,
+            generation=cell.generation,
+            niche=self.resources.plan.cell_niches[cell.number],
+            loss=outcome.loss,
+            losses=BySide[float | None](
+                generator=trained.generator_loss, discriminator=trained.discriminator_loss
+            ),
+            learning_rates=BySide[float | None](
+                generator=cell.pair.generator.rate, discriminator=cell.pair.discriminator.rate
+            ),
+            parent=BySide[int](generator=outcome.parents[0], discriminator=outcome.parents[1]),
+            score=cell.score,
+            scorer=self.resources.scorer.name,
+            score_samples=self._config.score_samples,
+            samples=trained.steps * recipe.batch_size,
+            seconds=round(seconds / stack_size, 4),
+            training_seconds=round(trained.seconds / stack_size, 4),
+            diverged=outcome.diverged,
+            partial=trained.steps < recipe.steps,
         )
 
-    def _is_watched(self, number: int, orders: Orders) -> bool:
-        """Whether another process may want a cell's weights. Its own neighbours here read them from memory."""
-        elsewhere = any(
-            other not in orders.cells for other in self.resources.plan.neighbours(number)
-        )
-        return self._config.evolution.exchange and (elsewhere or self._config.lockstep)
+    def _check_for_divergence(self) -> None:
+        """Give up once every cell here has had many generations, and all of them diverged."""
+        if all(
+            MOST_DIVERGENCES <= assigned.divergences == assigned.cell.generation
+            for assigned in self._cells.values()
+        ):
+            self._writer.catch_up()
+            raise DivergedError
 
-    def _warn(self, message: str) -> None:
-        self._channel.send(Notice(message=message))
+    def _report(self, progress: Progress) -> None:
+        self._channel.send(progress)
+        self._activity.advance()
+
+
+class _Turn:
+    """Times the steps of one generation, from the end of its first chunk."""
+
+    def __init__(self, allowance: Allowance, activity: Activity) -> None:
+        self.allowance = allowance
+        self.stepping_seconds = 0.0
+        self.ran_out_of_time = False
+        self._activity = activity
+        self._started: float | None = None
+
+    def note_chunk(self) -> None:
+        self._activity.advance()
+        now = self._activity.now()
+        if self._started is None:
+            self._started = now
+        self.stepping_seconds = now - self._started
+
+
+def _load(job: Job, blobs: Blobs) -> RunResources:
+    """Set the job's device up, and load what its cells share."""
+    device = torch.device(job.device)
+    plan = Plan.parse(blobs.read(job.plan))
+    plugins.check(plan.config, plan.code)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.deterministic = plan.config.lockstep
+    resources = RunResources(plan, blobs, device)
+    if not job.fast_paths:
+        resources.recipe = dataclasses.replace(resources.recipe, accelerated=False)
+    return resources

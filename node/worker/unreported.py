@@ -1,6 +1,7 @@
 """Keeps a worker's new blobs from being collected before it has told the daemon about them.
 
-The daemon spares only young blobs that nothing names, and a report may come minutes after its first blob.
+Of the blobs that nothing names the daemon spares only the young, and a report may come minutes
+after its first blob.
 """
 
 import os
@@ -21,11 +22,13 @@ class UnreportedBlobs(Blobs):
         threading.Thread(target=self._keep_young, args=(every_seconds,), daemon=True).start()
 
     def put(self, chunks: Iterable[bytes], durable: bool = True) -> str:
-        blob, thread = super().put(chunks, durable), threading.get_ident()
+        blob = super().put(chunks, durable)
+        thread = threading.get_ident()
         self._written[thread] = (*self._written.get(thread, ()), blob)
         return blob
 
     def reported(self) -> None:
+        """Let go of the blobs that this thread has written."""
         self._written.pop(threading.get_ident(), None)
 
     def _keep_young(self, every_seconds: float) -> None:

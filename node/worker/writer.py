@@ -1,97 +1,99 @@
-"""Writes cells' blobs and reports them, in order, on a thread of its own so that a GPU trains meanwhile."""
+"""Writes cells' blobs and reports them, in order. On a GPU it has a thread, so training goes on."""
 
-import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 
 from lipnode.node.cell.serializer import CellSerializer
-from lipnode.node.cell.state import Cell, Centre
+from lipnode.node.cell.state import Cell
 from lipnode.node.orders import Progress
-from lipnode.node.store.formats import Checkpoint
-from lipnode.node.worker.channel import Channel
+from lipnode.node.store.log_line import LogLine
+from lipnode.node.worker.assigned import AssignedCell
+from lipnode.node.worker.exchange import Exchange
 from lipnode.protocol.records import Claim
 
-
-@dataclass
-class AssignedCell:
-    """A cell during one tenure on this worker."""
-
-    tenure: int
-    cell: Cell
-    previous: Centre | None = None
-    trained_at: float = field(default_factory=time.monotonic)
-    saved_at: float = field(default_factory=time.monotonic)
-    # The scribe's thread alone uses these two.
-    files: Checkpoint | None = None
-    published: dict[int, str] = field(default_factory=dict)
+# torch hands out streams in turn from a pool of 32 for each priority. Graphs are captured on the
+# default priority, so this stream can never be the one that is being captured.
+_STREAM_PRIORITY = -1
 
 
-class Entry(NamedTuple):
-    """What to store of a cell, and what to say about it."""
+class WriteRequest(NamedTuple):
+    """What to store of a cell, and what to report about it."""
 
     publish: bool = False
     checkpoint: bool = False
     finished: bool = False
     released: bool = False
-    log: dict[str, object] | None = None
-    rate: float | None = None
+    line: LogLine | None = None
+    samples_per_second: float | None = None
 
 
 class CheckpointWriter:
     def __init__(
-        self, serializer: CellSerializer, channel: Channel, device: torch.device, lockstep: bool
+        self,
+        serializer: CellSerializer,
+        exchange: Exchange,
+        report: Callable[[Progress], None],
+        device: torch.device,
     ) -> None:
-        self._serializer, self._channel, self._lockstep = serializer, channel, lockstep
-        # On the default stream, each copy to the host would wait for a whole chunk of training.
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._thread = ThreadPoolExecutor(1) if self._stream else None
+        self._serializer = serializer
+        self._exchange = exchange
+        self._report = report
+        self._stream = None
+        if device.type == "cuda":
+            # On the default stream, each copy to the host would wait for a chunk of training.
+            self._stream = torch.cuda.Stream(device, priority=_STREAM_PRIORITY)
+        self._thread = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
 
-    def record(self, tenant: AssignedCell, entry: Entry) -> None:
-        if self._thread is None or self._stream is None:
-            self._write(tenant, tenant.cell, entry)
+    def submit(self, assigned: AssignedCell, request: WriteRequest) -> None:
+        """Write the cell as it is now."""
+        if self._stream is None:
+            self._write(assigned, assigned.cell, request)
             return
         self._stream.wait_stream(torch.cuda.current_stream())
-        self._pending.append(self._thread.submit(self._write, tenant, tenant.cell, entry))
+        future = self._thread.submit(self._write_on_stream, assigned, assigned.cell, request)
+        self._pending.append(future)
 
     def catch_up(self, backlog: int = 0) -> None:
-        """Wait until few enough entries are pending, and raise any error that writing one met."""
+        """Wait until at most `backlog` requests are pending, and raise any error that one met."""
         while self._pending and (len(self._pending) > backlog or self._pending[0].done()):
             self._pending.popleft().result()
-            self._channel.beat()
 
-    def _write(self, tenant: AssignedCell, cell: Cell, entry: Entry) -> None:
-        generation, files = cell.generation, tenant.files
-        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
-            if entry.publish and generation not in tenant.published:
-                tenant.published[generation] = self._serializer.publish(
-                    cell.centre, durable=self._lockstep
-                )
-            wanted = (generation, generation - 1) if self._lockstep else (generation,)
-            tenant.published = {
-                age: tenant.published[age] for age in wanted if age in tenant.published
-            }
-            weights = tuple(tenant.published.values())
-            if entry.checkpoint and generation > (files.generation if files else 0):
-                files = self._serializer.checkpoint(
-                    cell, files.snapshots if files else (), weights if self._lockstep else ()
-                )
-            if entry.finished and files:
-                files = self._serializer.finalised(files)
-        claim = Claim(cell.number, generation, entry.finished, cell.score, weights)
-        news, tenant.files = None if files is tenant.files else files, files
-        self._channel.send(
+    def _write_on_stream(self, assigned: AssignedCell, cell: Cell, request: WriteRequest) -> None:
+        with torch.cuda.stream(self._stream):
+            self._write(assigned, cell, request)
+
+    def _write(self, assigned: AssignedCell, cell: Cell, request: WriteRequest) -> None:
+        if request.publish and cell.generation not in assigned.published:
+            assigned.published[cell.generation] = self._exchange.publish(cell.centre)
+        offered = [cell.generation - age for age in range(self._exchange.generations_offered)]
+        assigned.published = {
+            generation: assigned.published[generation]
+            for generation in offered
+            if generation in assigned.published
+        }
+        published = tuple(assigned.published.values())
+
+        before = checkpoint = assigned.checkpoint
+        if request.checkpoint and cell.generation > (before.generation if before else 0):
+            snapshots = before.snapshots if before else ()
+            kept = self._exchange.kept_with_checkpoint(published)
+            checkpoint = self._serializer.checkpoint(cell, snapshots, kept)
+        if request.finished and checkpoint:
+            checkpoint = self._serializer.finalised(checkpoint)
+        assigned.checkpoint = checkpoint
+
+        self._report(
             Progress(
-                tenure=tenant.tenure,
-                claim=claim,
-                checkpoint=news,
-                released=entry.released,
-                entry=entry.log,
-                rate=entry.rate,
+                assignment=assigned.assignment,
+                claim=Claim(cell.number, cell.generation, request.finished, cell.score, published),
+                checkpoint=None if checkpoint is before else checkpoint,
+                released=request.released,
+                line=request.line,
+                samples_per_second=request.samples_per_second,
             )
         )

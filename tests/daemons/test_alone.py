@@ -146,10 +146,11 @@ def test_a_worker_that_keeps_running_out_of_memory_gets_fewer_slots(lab):
     wait_for(lambda: node.status["nodes"][0]["slots"] == len(node.own_cells) == 2)
 
 
-def test_weights_that_diverge_are_never_published(lab):
-    node = lab.loner().train(*tiny(training__learning_rate=1e6))
-    assert all(entry["diverged"] for entry in node.log)
-    assert max(parameter.abs().max() for parameter in file.load(node.out).parameters()) < 10
+def test_a_run_in_which_every_generation_diverges_fails(lab):
+    node = lab.loner().start(*tiny(training__learning_rate=1e30))
+    assert node.process.wait(120) == 1
+    assert "every generation diverged" in node.said.splitlines()[-1]
+    assert not (node.out / "mixture.safetensors").exists()
 
 
 def test_a_time_limit_counts_only_training(lab):

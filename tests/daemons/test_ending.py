@@ -15,7 +15,7 @@ from lipnode.node.orders import Notice
 @pytest.mark.parametrize("turns", range(6))
 def test_a_worker_is_dismissed_even_in_the_middle_of_a_report(turns, tmp_path, monkeypatch):
     talker = tmp_path / "talker"
-    talker.write_text(f"#!/bin/sh\nexec yes '{Notice().model_dump_json()}'\n")
+    talker.write_text(f"#!/bin/sh\nexec yes '{Notice(message='hello').model_dump_json()}'\n")
     talker.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(talker))
 
