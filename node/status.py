@@ -4,7 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Literal, TypedDict
 
-RunState = Literal["queued", "waiting", "training", "agreeing", "done", "cancelled", "failed"]
+# No daemon says "interrupted": that is a stored run which is open, and which no node has taken up.
+RunState = Literal[
+    "queued", "waiting", "training", "agreeing", "done", "cancelled", "failed", "interrupted"
+]
 EventKind = Literal["join", "leave", "death", "move", "run", "failure"]
 
 

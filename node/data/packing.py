@@ -68,6 +68,11 @@ def cache_dir() -> Path:
     return folder
 
 
+def packed_path(blob: str) -> Path:
+    """Where the cache keeps the packed file with this hash, if it has it."""
+    return cache_dir() / "packed" / f"{blob}.safetensors"
+
+
 def pack(
     settings: DataSettings,
     data: Path | InMemory | None,
@@ -119,7 +124,7 @@ def _cached(source: Source, note: Path) -> Prepared | None:
         return None
     try:
         receipt = _Receipt.parse(note.read_bytes())
-        path = note.with_name(f"{receipt.packed.blob}.safetensors")
+        path = packed_path(receipt.packed.blob)
         if path.stat().st_mtime_ns != receipt.modified:
             return None
         os.utime(path, ns=(time.time_ns(), receipt.modified))
@@ -135,7 +140,7 @@ def _pack_anew(source: Source, note: Path, advance: Advance) -> Prepared:
         with _draft(note) as (draft, file):
             blocks = source.blocks(advance, remarks)
             packed = packed_file.write(file, source.title, blocks, remarks)
-            path = draft.replace(note.with_name(f"{packed.blob}.safetensors"))
+            path = draft.replace(packed_path(packed.blob))
     finally:
         remarks.warn()
     receipt = _Receipt(packed=packed, modified=path.stat().st_mtime_ns, remarks=remarks)
