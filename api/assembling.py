@@ -2,10 +2,9 @@
 
 import logging
 import os
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -13,14 +12,13 @@ from typing import get_args
 import numpy as np
 from pydantic import ValidationError
 
-from lipnode.api import results
+from lipnode.api import results, runs
 from lipnode.api.loading import PathLike, open_judge
 from lipnode.api.meters import meter
-from lipnode.api.run_folder import DESCRIPTION, GENERATORS, RunFolder
+from lipnode.api.run_folder import GENERATORS, MIXTURE
 from lipnode.node.assembly import methods, pool
 from lipnode.node.assembly.objective import Objective, Size, Solution, parse_terms
 from lipnode.node.config import plugins as plugin_registry
-from lipnode.node.config import yaml_files
 from lipnode.node.config.loading import explain
 from lipnode.node.config.schema import Network
 from lipnode.node.data.packing import cache_dir
@@ -136,22 +134,21 @@ def workshop(
 def _located(source: PathLike, scratch: Path, options: NodeOptions) -> list[Path]:
     """A run, by its folder or its id, stands for all the generators that its nodes keep."""
     path = Path(source).expanduser()
-    is_id = not path.exists() and re.fullmatch(r"[0-9a-f]{4,12}", str(source))
-    if not is_id and (not (path / DESCRIPTION).is_file() or (path / GENERATORS).is_dir()):
+    if not runs.is_folder_or_id(str(source)) or (path / GENERATORS).is_dir():
         return [path]
-    with suppress(*[InputError] * (not is_id)):
-        cluster = results.open_source(options)
-        run = results.find(
-            cluster,
-            str(source) if is_id else str(yaml_files.read_settings(path / DESCRIPTION).get("run")),
-        ).run
-        folder = RunFolder(scratch / run.id, run.id, run.request)
-        results.deliver_generators(cluster, run, folder)
-        return [folder.path] if is_id else [folder.path, path]
-    logger.warning(
-        "no reachable node keeps the generators of %s, so only those in its mixture are used", path
-    )
-    return [path]
+    try:
+        stored = runs.open_source(options)
+        run = runs.find(stored, str(source)).run
+        if run.resolution is None:
+            raise InputError(f"{run.name} ({run.id}) has no generators yet")
+        folder = results.claim_folder(run, scratch / run.id)
+        results.deliver_generators(stored, run, folder)
+    except InputError:
+        if not path.exists():
+            raise
+        logger.warning("no reachable node keeps the generators of %s; using its mixture's", path)
+        return [path]
+    return [folder.path, path] if (path / MIXTURE).exists() else [folder.path]
 
 
 def choose_size(size: int | None, max_size: int | None) -> Size:

@@ -1,4 +1,8 @@
-"""TensorBoard's event files, written when the optional extra is installed."""
+"""TensorBoard's event files, written when the optional extra is installed.
+
+This runs in the daemon's process. The writers of torch and tensorboardX would import torch there,
+and keep a thread and open files for each of up to thousands of cells.
+"""
 
 import importlib.util
 import json
@@ -25,11 +29,8 @@ def append(folder: Path, lines: Iterable[bytes]) -> None:
         for tag, value in {"fid": entry["score"], **scalars}.items():
             if value is not None:
                 event.summary.value.add(tag=tag, simple_value=value)
-        path = (
-            folder
-            / f"cell-{int(entry['cell']):03}"
-            / f"events.out.tfevents.{socket.gethostname()}.{os.getpid()}"
-        )
+        name = f"events.out.tfevents.{socket.gethostname()}.{os.getpid()}"
+        path = folder / f"cell-{int(entry['cell']):03}" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from lipnode.api import client as clients
-from lipnode.cli import node_options, wording
+from lipnode.cli import node_options
 from lipnode.cli.node_options import PATH, count
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions
@@ -32,7 +32,7 @@ def pause(options: NodeOptions) -> None:
     """Lend this machine back to its owner: its cells move away and its GPU memory is freed."""
     daemons = _this_machine(options)
     for daemon in daemons:
-        daemon.read("/pause", "POST")
+        daemon.pause()
     deadline = time.monotonic() + 60
     while any(daemon.status()["workers"] for daemon in daemons) and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -48,51 +48,8 @@ def pause(options: NodeOptions) -> None:
 def resume(options: NodeOptions) -> None:
     """Let a paused machine train again."""
     for daemon in _this_machine(options):
-        daemon.read("/resume", "POST")
+        daemon.resume()
     logger.info("resumed")
-
-
-@node_options.reaching
-@click.command()
-@click.option(
-    "--remove",
-    metavar="RUN_ID",
-    help="Delete a run's mixtures, checkpoints and snapshots from this node.",
-)
-def runs(options: NodeOptions, remove: str | None) -> None:
-    """List the runs that this node stores, and their sizes."""
-    from lipnode.api import results
-    from lipnode.node.store.formats import RunList
-    from lipnode.node.store.state import StateDir
-
-    daemon = clients.connect(options) if options.join else clients.local(options)
-    listing = (
-        RunList.parse(daemon.read("/runs?sizes=1"))
-        if daemon
-        else StateDir(options.state_dir).listing()
-    )
-    if remove is not None:
-        run = results.choose(list(listing.runs), remove, by_name=False).run
-        if daemon:
-            daemon.read(f"/runs/{run.id}", "DELETE")
-        else:
-            with options.locked():
-                StateDir(options.state_dir).remove(run.id)
-        logger.info("removed %s (%s) from this node; run folders are untouched", run.name, run.id)
-        return
-    rows = [
-        {
-            "run": run.id,
-            "name": run.name,
-            "state": "cancelled" if run.cancelled else "done" if run.done else "open",
-            "trained": wording.duration(run.trained_seconds),
-            "FID": stored.result.score if stored.result else "-",
-            "size": f"{listing.sizes.get(run.id, 0) / 2**20:,.1f} MiB",
-        }
-        for stored in listing.runs
-        for run in [stored.run]
-    ]
-    click.echo(wording.table(rows) if rows else "no runs")
 
 
 @node_options.hosting
@@ -150,4 +107,4 @@ def dashboard(options: NodeOptions, folder: Path | None, port: int) -> None:
         served.serve_forever()
 
 
-COMMANDS = [pause, resume, runs, doctor, service, dashboard]
+COMMANDS = [pause, resume, doctor, service, dashboard]

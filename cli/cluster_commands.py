@@ -11,9 +11,7 @@ import click
 from lipnode.api import client as clients
 from lipnode.cli import node_options, wording
 from lipnode.cli.node_options import PATH
-from lipnode.node.errors import InputError
 from lipnode.node.options import KEY_NAME, NodeOptions, config_dir
-from lipnode.node.status import has_ended
 
 logger = logging.getLogger(__name__)
 
@@ -66,29 +64,18 @@ def status(options: NodeOptions, as_json: bool, watch: bool) -> None:
         time.sleep(1)
 
 
-def _end(options: NodeOptions, wanted: str | None, action: str) -> str:
-    client = clients.connect(options)
-    seen = client.status()
-    runs = [run for run in (seen["run"], *seen["queue"]) if run and not has_ended(run)]
-    matches = (
-        [run for run in runs if run["id"].startswith(wanted) or run["name"] == wanted]
-        if wanted
-        else runs[:1]
-    )
-    if len(matches) != 1:
-        known = ", ".join(f"{run['id']} ({run['name']})" for run in runs) or "none"
-        raise InputError(f"name one open run to {action}; open runs: {known}")
-    client.read(f"/runs/{matches[0]['id']}/{action}", "POST")
-    return f"{matches[0]['name']} ({matches[0]['id']})"
-
-
 @node_options.reaching
 @click.command()
 @click.argument("run_id", required=False)
 def stop(options: NodeOptions, run_id: str | None) -> None:
     """Finish the run now, with a mixture of what has been trained."""
+    from lipnode.api import runs
+
+    client = clients.connect(options)
+    run = runs.find_open(client, run_id)
+    client.stop(run["id"])
     logger.info(
-        "%s is finishing; `lipnode result` fetches its mixture", _end(options, run_id, "stop")
+        "%s (%s) is finishing; `lipnode result` fetches its mixture", run["name"], run["id"]
     )
 
 
@@ -97,30 +84,12 @@ def stop(options: NodeOptions, run_id: str | None) -> None:
 @click.argument("run_id", required=False)
 def cancel(options: NodeOptions, run_id: str | None) -> None:
     """Abandon the run, without a mixture."""
-    logger.info("%s is cancelled", _end(options, run_id, "cancel"))
+    from lipnode.api import runs
+
+    client = clients.connect(options)
+    run = runs.find_open(client, run_id)
+    client.cancel(run["id"])
+    logger.info("%s (%s) is cancelled", run["name"], run["id"])
 
 
-@node_options.reaching
-@click.command()
-@click.argument("run_id", required=False)
-@click.option(
-    "--all", "everything", is_flag=True, help="Also copy every cell's generators into generators/."
-)
-@click.option("--out", type=PATH, help="The run folder. [default: runs/NAME]")
-def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path | None) -> None:
-    """Fetch a run's agreed mixture, by default the latest, from any node."""
-    from lipnode.api import results
-    from lipnode.api.run_folder import GENERATORS, RunFolder
-
-    source = results.open_source(options)
-    stored = results.wait_if_finishing(source, run_id)
-    run, mixture = stored.run, results.agreed(stored)
-    folder = RunFolder.claim(out, run.name, run.id, run.request)
-    plan = results.deliver(source, run, mixture, folder)
-    if everything:
-        results.deliver_generators(source, run, folder)
-        click.echo(f"generators: {folder.path / GENERATORS}")
-    results.announce(folder, plan)
-
-
-COMMANDS = [init, status, stop, cancel, result]
+COMMANDS = [init, status, stop, cancel]

@@ -8,7 +8,13 @@ import sys
 import click
 
 from lipnode import __version__
-from lipnode.cli import admin_commands, cluster_commands, mixture_commands, run_commands
+from lipnode.cli import (
+    admin_commands,
+    cluster_commands,
+    mixture_commands,
+    result_commands,
+    run_commands,
+)
 from lipnode.cli.assemble_command import assemble
 from lipnode.node.errors import InputError, NodeError
 
@@ -20,6 +26,7 @@ _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
     commands=[
         *run_commands.COMMANDS,
         *cluster_commands.COMMANDS,
+        *result_commands.COMMANDS,
         *mixture_commands.COMMANDS,
         *admin_commands.COMMANDS,
         assemble,

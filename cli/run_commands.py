@@ -5,7 +5,6 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ import click
 from lipnode.api import client as clients
 from lipnode.cli import node_options
 from lipnode.cli.node_options import PATH
+from lipnode.cli.result_commands import announce
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions
 from lipnode.node.status import has_ended
@@ -24,12 +24,21 @@ F = TypeVar("F", bound=Callable[..., None])
 
 
 class Interruption(KeyboardInterrupt):
+    """A signal that ends the command, by its number."""
+
     def __init__(self, number: int) -> None:
         self.number = number
 
 
 def _interrupt(number: int, frame: object) -> None:
     raise Interruption(number)
+
+
+def _interrupt_on_signals() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        signal.signal(signal.SIGHUP, _interrupt)
 
 
 def _complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
@@ -94,42 +103,30 @@ def start(
 ) -> None:
     """Train RUN, a preset or a YAML file. Without RUN, serve the cluster's runs.
 
-    Repeating the command resumes, and a higher limit extends a finished run.
+    Repeating the command resumes, and a higher limit extends a finished run. RUN may also be a
+    run folder or a run's id, which goes on with that run as it was asked for.
     """
-    from lipnode.cli import following
-    from lipnode.node.config.loading import load_config
+    from lipnode.api import following, hosting
+    from lipnode.cli.views import open_view
 
     if run is None and (data or overrides or ancestor or again):
         raise InputError(
-            "--data, --set, --from and --again describe a run; name one, as in `lipnode start mnist`"
+            "--data, --set, --from and --again describe a run; "
+            "name one, as in `lipnode start mnist`"
         )
-    config = load_config(run, overrides) if run else None
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if (
-            number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-        ):  # nohup ignores it
-            signal.signal(number, _interrupt)
+    _interrupt_on_signals()
     try:
-        with ExitStack() as stack:
-            client = clients.local(options) if config else None
-            if client:
-                logger.info(
-                    "handing the run to the daemon that serves this machine, with the options that it has"
-                )
-            else:
-                from lipnode.node.daemon.hosting import Host
+        if run is None:
+            with hosting.hosted(options, serving=True) as client:
+                following.serve(client, out, exit_when_idle, open_view, announce)
+        else:
+            from lipnode.api import submitting, training
 
-                stack.enter_context(Host(options, serving=config is None))
-                client = clients.local(options) or clients.connect(options)
-            if config:
-                from lipnode.api.submitting import Proposal
-
-                following.follow_own(client, Proposal(client, config, data, ancestor, again), out)
-            else:
-                following.serve(client, out, exit_when_idle)
+            wish = submitting.Wish(run, data, overrides, ancestor, again)
+            announce(training.train_to_end(wish, out, options, open_view))
     except Interruption as interruption:
-        logger.info("stopped%s", "; repeat the command to resume" if config else "")
-        sys.exit(128 + interruption.number if config else 0)
+        logger.info("stopped%s", "; repeat the command to resume" if run else "")
+        sys.exit(128 + interruption.number if run else 0)
 
 
 @node_options.using
@@ -146,17 +143,14 @@ def submit(
 ) -> None:
     """Hand RUN to the cluster without training here, and print its id."""
     from lipnode.api import submitting
-    from lipnode.node.config.loading import load_config
 
-    config = load_config(run, overrides)
+    wish = submitting.Wish(run, data, overrides, ancestor, again)
+    config = wish.config()
     client = clients.connect(options)
-    admitted = submitting.Proposal(client, config, data, ancestor, again).submit()
+    admitted = submitting.PreparedRun.of(wish, config, client).submit(client)
+    submitting.explain_admission(client, admitted)
     serving = client.status()["run"]
-    if admitted.done:
-        logger.info(
-            "this run has finished already; pass --again to train anew, or a higher limit to extend it"
-        )
-    elif serving and serving["id"] != admitted.id and not has_ended(serving):
+    if admitted.is_open and serving and serving["id"] != admitted.id and not has_ended(serving):
         logger.info("queued: the cluster is busy with %s (%s)", serving["name"], serving["id"])
     logger.info(
         "follow it with `lipnode status --watch`, and fetch it with `lipnode result %s`",

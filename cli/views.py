@@ -5,60 +5,54 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from lipnode.cli import wording
 from lipnode.node.status import Status
+
+if TYPE_CHECKING:
+    from lipnode.api.following import View
 
 logger = logging.getLogger(__name__)
 
 _LINE_EVERY_SECONDS = 10
 
 
-class View(Protocol):
-    def show(self, status: Status) -> None: ...
-    def stop(self) -> None: ...
-
-
 class Lines:
+    """Logs a line when a run's state changes, and every few seconds while it trains."""
+
     def __init__(self) -> None:
-        self._said: object = None
-        self._said_at = 0.0
+        self._last_state: object = None
+        self._next_line = 0.0
 
     def show(self, status: Status) -> None:
         run = status["run"]
-        gist = run and (run["id"], run["state"], run["waiting"], run["failure"])
-        due = (
-            run
-            and run["state"] == "training"
-            and time.monotonic() > self._said_at + _LINE_EVERY_SECONDS
-        )
-        if (
-            run
-            and (run["state"] not in ("queued", "waiting") or run["waiting"] or run["failure"])
-            and (gist != self._said or due)
-        ):
-            self._said, self._said_at = gist, time.monotonic()
-            scores = sorted(cell["score"] for cell in run["cells"] if cell["score"] is not None)
-            spread = (
-                f"; cells' FID {wording.score(scores[0])} to {wording.score(scores[-1])}"
-                if due and scores
-                else ""
-            )
-            logger.info("%s%s", wording.headline(run), spread)
-
-    def stop(self) -> None:
-        """Lines leave nothing to put away."""
+        if run is None:
+            return
+        if run["state"] in ("queued", "waiting") and not (run["waiting"] or run["failure"]):
+            return
+        state = (run["id"], run["state"], run["waiting"], run["failure"])
+        is_due = run["state"] == "training" and time.monotonic() > self._next_line
+        if state == self._last_state and not is_due:
+            return
+        self._last_state = state
+        self._next_line = time.monotonic() + _LINE_EVERY_SECONDS
+        line = wording.headline(run)
+        scores = [cell["score"] for cell in run["cells"] if cell["score"] is not None]
+        if is_due and scores:
+            line += f"; cells' FID {wording.score(min(scores))} to {wording.score(max(scores))}"
+        logger.info("%s", line)
 
 
 @contextmanager
-def open_view() -> Iterator[View]:
-    view: View = Lines()
-    if sys.stderr.isatty():
-        from lipnode.cli.panel import Panel
+def open_view() -> Iterator["View"]:
+    if not sys.stderr.isatty():
+        yield Lines()
+        return
+    from lipnode.cli.panel import Panel
 
-        view = Panel()
+    panel = Panel()
     try:
-        yield view
+        yield panel
     finally:
-        view.stop()
+        panel.stop()

@@ -1,9 +1,12 @@
 """Statuses and figures in plain words, for logs and pipes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lipnode.node.status import NodeStatus, RunStatus, Status
+
+if TYPE_CHECKING:
+    from lipnode.api.comparing import RunSummary
 
 
 def duration(seconds: float) -> str:
@@ -74,6 +77,39 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
     return "\n".join(
         "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in texts
     )
+
+
+def stored_runs(group: Sequence["RunSummary"]) -> str:
+    """A table of the runs on one dataset, with a column for each setting in which they differ."""
+    scorers = {each.scorer for each in group if each.fid is not None}
+    rows = []
+    for each in group:
+        row: dict[str, object] = {
+            "run": each.run,
+            "name": each.name,
+            "state": each.state,
+            "trained": duration(each.trained_seconds),
+            "size": f"{each.size_bytes / 2**20:,.1f} MiB",
+            "FID": "-" if each.fid is None else each.fid,
+        }
+        if len(scorers) > 1:
+            row["FID on"] = each.scorer or "-"
+        rows.append(row | {key: _setting(value) for key, value in each.settings.items()})
+    heading = "runs whose request is lost"
+    if data := group[0].data:
+        heading = f"data {data[:12]}, {group[0].samples:,} samples"
+    if len(scorers) == 1:
+        heading += f"; FID on {scorers.pop()}"
+    failures = [f"{each.run} failed: {each.failure}" for each in group if each.failure]
+    return "\n".join([heading, table(rows), *failures])
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "-" if value is None else str(value)
 
 
 def evaluation(rows: Sequence[Mapping[str, Any]]) -> str:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -17,6 +17,9 @@ from lipnode.node.errors import InputError
 _LIMITS = ("generations", "time_limit")
 _LONGEST_CHAIN = 16
 
+# `KEY=VALUE` texts, or from Python a mapping whose keys are dotted or nested.
+Overrides = Sequence[str] | Mapping[str, object]
+
 
 def presets() -> dict[str, Traversable]:
     found = sorted((files("lipnode") / "configs").iterdir(), key=lambda entry: entry.name)
@@ -25,8 +28,15 @@ def presets() -> dict[str, Traversable]:
     }
 
 
-def load_config(run: str, overrides: Sequence[str] = ()) -> RunConfig:
-    settings = _layered(_resolve(run, Path(), 0), _parse_overrides(overrides))
+def load_config(run: str, overrides: Overrides = ()) -> RunConfig:
+    return _validated(_layered(_resolve(run, Path(), 0), parse_overrides(overrides)))
+
+
+def with_overrides(config: RunConfig, overrides: Overrides) -> RunConfig:
+    return _validated(_layered(config.model_dump(mode="json"), parse_overrides(overrides)))
+
+
+def _validated(settings: dict[str, Any]) -> RunConfig:
     try:
         config = RunConfig.model_validate(settings)
     except ValidationError as error:
@@ -71,13 +81,12 @@ def _layered(base: dict[str, Any], layer: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """The overrides as nested settings."""
+    pairs = dotted(overrides) if isinstance(overrides, Mapping) else map(_parse_pair, overrides)
     settings: dict[str, Any] = {}
     seen: set[str] = set()
-    for override in overrides:
-        key, equals, text = (part.strip() for part in override.partition("="))
-        if not (key and equals and text):
-            raise InputError(f"--set {override}: write KEY=VALUE, such as --set grid=3x3")
+    for key, value in pairs:
         if key in seen:
             raise InputError(f"--set gives the key {key} twice; keep one")
         seen.add(key)
@@ -87,11 +96,26 @@ def _parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
             target = target.setdefault(section, {})
             if not isinstance(target, dict):
                 raise InputError(f"--set {key}: {section} has a value already")
-        # YAML would read the grid 0x3 as the number 3.
-        target[last] = (
-            text if re.fullmatch(r"0x\d+", text) else yaml_files.parse(text, f"--set {key}")
-        )
+        target[last] = value
     return settings
+
+
+def dotted(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Each value of nested settings, with its dotted key."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _parse_pair(override: str) -> tuple[str, object]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not (key and equals and text):
+        raise InputError(f"--set {override}: write KEY=VALUE, such as --set grid=3x3")
+    if re.fullmatch(r"0x\d+", text):  # YAML would read the grid 0x3 as the number 3.
+        return key, text
+    return key, yaml_files.parse(text, f"--set {key}")
 
 
 def explain(error: ValidationError, root: type[BaseModel] = RunConfig) -> str:
