@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, model_validator
 
 from lipnode.node.config.added import added
+from lipnode.node.config.table import Table
 
 MAX_VALUES = 2**24
 MAX_CHANNELS = 16
@@ -33,6 +34,13 @@ class Space(BaseModel):
     pixel_type: PixelType = added("uint8")
     # Whether the last channel is opacity. Networks then see the others laid on mid-grey.
     opacity: bool = added(False)
+    # A table's codec. Its rows are then stored as the codec has them, and networks see them wider.
+    table: Table | None = added(None)
+
+    @classmethod
+    def of_table(cls, table: Table) -> Self:
+        shape = (len(table.columns),)
+        return cls(shape=shape, shift=(0,), scale=(1,), columns=table.names, table=table)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -42,6 +50,8 @@ class Space(BaseModel):
             raise ValueError("shift and scale have one value, or one for each channel")
         if self.opacity and not (self.is_image and self.shape[-1] in (2, 4)):
             raise ValueError("opacity follows one channel of grey or three of colour")
+        if self.table and self.shape != (len(self.table.columns),):
+            raise ValueError("a table's row has a value for each column")
         return self
 
     @property
@@ -60,9 +70,11 @@ class Space(BaseModel):
     @property
     def network_shape(self) -> tuple[int, ...]:
         """C×H×W for images, as torch has it."""
+        if self.table:
+            return (self.table.width,)
         return (self.shape[-1], *self.shape[:-1])
 
     def batch_on(self, device_type: str) -> int:
         """How many samples a network takes at once: to fit a CPU's cache, or to fill a GPU."""
         values = 2**18 if device_type == "cpu" else 2**24
-        return max(16, min(2**14, values // self.size))
+        return max(16, min(2**14, values // math.prod(self.network_shape)))

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lipnode.node.config.space import Space
 from lipnode.node.data.packed_file import METADATA_KEY, PackedHeader
+from lipnode.node.data.tables.expansion import Expansion
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Packed
 
@@ -35,8 +36,11 @@ class Scaling:
         self._divisor = torch.where(self._scale > 0, self._scale, 1)
         # Only 8-bit pictures on their whole range cannot hold a value outside it.
         self._has_outliers = (space.shift, space.scale) != ((127.5,), (127.5,))
+        self._expansion = Expansion(space.table).to(device) if space.table else None
 
     def to_network(self, stored: Tensor) -> Tensor:
+        if self._expansion:
+            return self._expansion.to_network(stored)
         values = stored.to(self.device, torch.float32, copy=True)
         values.sub_(self._shift).div_(self._divisor)
         if not self._space.is_image:
@@ -48,6 +52,8 @@ class Scaling:
         return values.movedim(-1, -3)
 
     def to_stored(self, values: Tensor) -> Tensor:
+        if self._expansion:
+            return self._expansion.to_stored(values)
         if not self._space.is_image:
             return values * self._scale + self._shift
         values = values.movedim(-3, -1).float().clamp(-1, 1)

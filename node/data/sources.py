@@ -9,8 +9,9 @@ from typing import Any
 from lipnode.node.config import plugins
 from lipnode.node.config.schema import DATASET_NAMES, DataSettings
 from lipnode.node.config.space import Space
-from lipnode.node.data import arrays, collections, idx, published, synthetic, tables
+from lipnode.node.data import arrays, collections, idx, published, synthetic
 from lipnode.node.data.source import Block, InMemory, Source, stamps
+from lipnode.node.data.tables.opening import is_table, table_source
 from lipnode.node.errors import InputError
 
 
@@ -21,6 +22,8 @@ def open_source(
     size = None if settings.image_size == "auto" else settings.image_size
     if size is None and like and like.is_image:
         size = like.shape[0]
+    if name == "files" and is_table(data):
+        return table_source(settings, data, like)
     if isinstance(data, InMemory):
         return arrays.in_memory(data, size)
     if data is not None and not data.exists():
@@ -71,10 +74,6 @@ def _from_files(path: Path, split: str, size: int | None, cache: Path) -> Source
         return collections.from_folder(path, size)
     if suffix in (".npy", ".npz"):
         return _from_arrays([path], lambda: arrays.load(path, split), size, split)
-    if suffix in (".csv", ".tsv", ".txt"):
-        return Source(
-            str(path), stamps([path]), lambda advance, remarks: tables.blocks(path, remarks)
-        )
     if suffix == ".zip":
         return collections.from_zip(path, size)
     if ".tar" in path.name.lower() or tarfile.is_tarfile(path):

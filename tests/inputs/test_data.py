@@ -264,43 +264,11 @@ def test_celeba_is_cropped_to_the_centre(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "a,b\n1.5,-2\n3.25,4e3\n",
-        "\ufeffa,b\r\n1.5,-2\r\n\r\n3.25,4e3\r\n,\r\n",
-        "a;b\n1,5;-2\n3,25;4e3",
-        'a\tb\n"1.5"\t-2\n3.25\t4000\n',
-        "Measurements,\na, b,\n 1.5, −2,\n3.25, 4000,\n",
-        "a,b,kind\nm,kg,-\n1.5,-2,cat\n3.25,4000,dog\n",
-        "# a,b\n1.5,-2\n3.25,4000\n",
-        ",a,b\n0,1.5,-2\n1,3.25,4000\n",
-    ],
-)
-def test_tables_as_they_are_saved(tmp_path, text):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    dataset = packed(tmp_path / "t.csv")
-    assert (dataset.space.columns, dataset.samples.tolist()) == (
-        ("a", "b"),
-        [[1.5, -2], [3.25, 4000]],
-    )
-    assert dataset.batch(torch.arange(2)).tolist() == [[-1, -1], [1, 1]]
-
-
-@pytest.mark.parametrize(
     ("name", "content", "complaint"),
     [
-        ("t.csv", b"a,b\n1,2\n3,\n", "line 3, column b: the value is missing"),
-        ("t.csv", b"a,b\n1,2\n3,nan\n", "line 3, column b"),
-        ("t.csv", b"a,b\n#DIV/0!,2\n3,4\n5,6\n", "line 2, column a: '#DIV/0!'"),
-        ("t.csv", b"a,b\n1,$2\n3,$4\n", "line 2, column b"),
-        ("t.csv", b"a,b\n1,\n2,3\n4,5\n", "line 2, column b"),
-        ("t.csv", b"a,b\n1,x\n2,3\n4,5\n", "line 2, column b"),
-        ("t.csv", b'a,b\n"1,234",2\n3,4\n', "line 2: 1,234 is ambiguous"),
-        ("t.csv", "a,b\n1,2\n".encode("utf-16"), "UTF-8"),
-        ("t.csv", b"", "no usable samples"),
         ("a.npy", b"\x93NUMPY", "cannot read"),
         ("a.zip", b"PK", "damaged"),
-        ("a.xlsx", b"PK", "is not a folder"),
+        ("a.docx", b"PK", "is not a folder"),
         ("train-images-idx3-ubyte", b"", "holds no images"),
     ],
 )
