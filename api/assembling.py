@@ -24,7 +24,8 @@ from lipnode.node.config.schema import Network
 from lipnode.node.data.packing import cache_dir
 from lipnode.node.errors import InputError
 from lipnode.node.mixture import file
-from lipnode.node.mixture.model import Mixture, Score, combine
+from lipnode.node.mixture.manifest import Score
+from lipnode.node.mixture.model import Mixture, combine
 from lipnode.node.options import NodeOptions
 from lipnode.node.scoring.judging import Judge
 from lipnode.node.store import outputs

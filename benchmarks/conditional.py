@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import softplus
 from torch.optim.swa_utils import update_bn
 
-from lipnode.node.gan.networks import build_discriminator, build_generator, start_at
+from lipnode.node.gan.networks import build_discriminator, build_generator
 
 
 class Conditional:
@@ -28,7 +28,7 @@ class Conditional:
         torch.manual_seed(config.seed)
         wider = config.network.model_copy(update={"latent": config.network.latent + len(niches)})
         self._generator = build_generator(wider, space).to(device)
-        start_at(
+        resources.recipe.kind.recentre(
             self._origins.mean(0),
             {name: p.data for name, p in self._generator.named_parameters()},
             space,

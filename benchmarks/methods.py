@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.conditional import Conditional
 from lipnode.api.loading import open_judge
+from lipnode.api.local_grid import LocalGrid
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.data.dataset import Dataset
@@ -28,7 +29,6 @@ from lipnode.node.mixture.evaluation import PAIRED_SAMPLES, Evaluator
 from lipnode.node.scoring.judging import Judge
 from lipnode.node.scoring.making import train_classifier
 from lipnode.node.scoring.neighbours import precision_and_recall
-from testbed.bench import Bench
 
 ALONE = ["evolution.exchange=false", "evolution.selection=false"]
 # The best of the rates that were tried for a GAN that sees all the data.
@@ -78,7 +78,9 @@ def trial(name, seed, arguments, evaluator, folder):
         not overrides[0].startswith("grid")
     )
     stacked = arguments.device.type == "cuda" and "slow" not in name
-    bench = Bench(folder, load_config(preset, overrides), arguments.data, arguments.device, stacked)
+    bench = LocalGrid(
+        folder, load_config(preset, overrides), arguments.data, arguments.device, stacked
+    )
     rival = Conditional(bench.resources) if name == "conditional GAN" else None
     cells = 1 if rival else len(bench.cells)
     last, points = arguments.budget // cells, []

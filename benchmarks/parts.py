@@ -15,18 +15,18 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.quality import modes
 from lipnode.api.loading import open_judge
+from lipnode.api.local_grid import LocalGrid
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import LOSS_NAMES
 from lipnode.node.data import idx
 from lipnode.node.mixture.evaluation import Evaluator
 from lipnode.node.scoring.neighbours import nearest
-from testbed.bench import Bench
 
 
 def losses(folder, arguments):
     print("| Loss | Modes | Within 3σ | Within 10σ |\n|---|--:|--:|--:|")
     for loss in LOSS_NAMES:
-        bench = Bench(folder, load_config("ring8", ["grid=1x1", f"training.loss={loss}"]))
+        bench = LocalGrid(folder, load_config("ring8", ["grid=1x1", f"training.loss={loss}"]))
         bench.advance(15)
         samples = bench.mixture().sample(10_000, 0).numpy()
         (_, near), (found, loose) = modes(samples, "ring8"), modes(samples, "ring8", 10)
@@ -61,7 +61,7 @@ def small(folder, arguments):
             results = []
             for seed in range(arguments.seeds):
                 config = load_config("images", [f"grid={grid}", f"seed={seed}"])
-                bench = Bench(folder, config, folder / f"{data}.npz")
+                bench = LocalGrid(folder, config, folder / f"{data}.npz")
                 bench.advance(arguments.generations)
                 mixture = bench.mixture()
                 results.append(

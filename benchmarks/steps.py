@@ -15,8 +15,10 @@ from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset, Scaling
 from lipnode.node.data.packing import pack
 from lipnode.node.gan.adam import NetworkState
+from lipnode.node.gan.architecture import Facts
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Pair, Trainer, TrainingInput
+from lipnode.node.resolver import resolve_config
 
 DCGAN = ["network.kind=dcgan", "network.width=64", "network.latent=100", "training.batch_size=128"]
 
@@ -25,22 +27,23 @@ def seconds_per_step(config, dataset, device, cells, steps):
     config = config.model_copy(
         update={"samples_per_generation": steps * config.training.batch_size}
     )
+    config = resolve_config(config, Facts(dataset.space, samples=60_000))
     recipe = Recipe.of(config, dataset.space, device)
-    trainer, lessons = Trainer(recipe, dataset.serving(device), cells), []
+    trainer, inputs = Trainer(recipe, dataset.serving(device), cells), []
     for cell in range(cells):
         sides = [
             NetworkState.starting(side.fresh(cell, device), 2e-4)
             for side in (recipe.generator, recipe.discriminator)
         ]
         rows = torch.randint(len(dataset), (config.samples_per_generation,), device=device)
-        lessons.append(
+        inputs.append(
             TrainingInput(
                 Pair(*sides, sides[0].weights), rows, cell, 0, *([side.weights] for side in sides)
             )
         )
-    trainer.train(lessons)
+    trainer.train(inputs)
     started = plain.clock(device)
-    trainer.train(lessons)
+    trainer.train(inputs)
     return (plain.clock(device) - started) / steps
 
 

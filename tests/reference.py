@@ -28,7 +28,7 @@ def rows(model, prefix=""):
             else ()
         )
         listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." * bool(choices)
-        yield f"| `{prefix}{name}` | {default} | {field.description}{listed} |\n"
+        yield f"| `{prefix}{name}` | {default} | {' '.join(field.description.split())}{listed} |\n"
 
 
 def page():

@@ -19,7 +19,8 @@ from lipnode.node.data.source import Advance
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.gan import statedict
 from lipnode.node.mixture import file
-from lipnode.node.mixture.model import Manifest, Member, Mixture
+from lipnode.node.mixture.manifest import Manifest, Member
+from lipnode.node.mixture.model import Mixture
 from lipnode.node.scoring.foreign import load_state_dict
 from lipnode.node.scoring.judging import Judge
 from lipnode.node.scoring.profile import Profile

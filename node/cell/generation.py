@@ -1,11 +1,10 @@
-"""One generation of Lipizzaner (Schmiedlechner et al. 2018; Toutouh et al. 2019), for a stack of cells at once.
+"""One generation of Lipizzaner, for a stack of cells at once.
 
-Evaluate the neighbourhood, select, mutate, train, evaluate again, replace the centre. Every published variant
-is a setting of this loop.
+See Schmiedlechner et al. 2018 and Toutouh et al. 2019. Every published variant is a setting of
+`Coevolution.generation`.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,11 @@ import torch
 from torch import Tensor
 
 from lipnode.node.cell import operators
-from lipnode.node.cell.fitness import Arena, Contest
+from lipnode.node.cell.averaging import averaged
+from lipnode.node.cell.fitness import AllPairsFitness, InferenceStack
+from lipnode.node.cell.neighbourhood import DISCRIMINATOR, GENERATOR, SIDES, Neighbourhood
 from lipnode.node.cell.resources import RunResources
+from lipnode.node.cell.selection import OpenTournament, ScreenedTournament, needs_fresh_start
 from lipnode.node.cell.state import Cell, Centre, Individual
 from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.trainer import Pair, Trained, Trainer, TrainingInput
@@ -23,7 +25,6 @@ from lipnode.node.scoring.profile import Profile
 
 # No working network has a weight anywhere near this.
 DIVERGED_WEIGHT = 1e4
-GENERATOR, DISCRIMINATOR = SIDES = (0, 1)
 
 
 class Outcome(NamedTuple):
@@ -35,27 +36,10 @@ class Outcome(NamedTuple):
     diverged: bool
 
 
-@dataclass
-class _Neighbourhood:
-    cell: Cell
-    neighbours: Sequence[Centre]
-    rng: np.random.Generator
-    # By side: the cell's own individual, then its neighbours'.
-    populations: list[list[Individual]]
-    selected: list[int] = field(default_factory=lambda: [0, 0])
-
-    def selected_pair(self) -> Pair:
-        own, sides = self.cell.pair, self.selected
-        generator = operators.adopted(own.generator, self.populations[GENERATOR], sides[GENERATOR])
-        discriminator = operators.adopted(
-            own.discriminator, self.populations[DISCRIMINATOR], sides[DISCRIMINATOR]
-        )
-        return Pair(
-            generator,
-            discriminator,
-            generator.weights if sides[GENERATOR] else own.average,
-            own.balance,
-        )
+class _Training(NamedTuple):
+    given: TrainingInput
+    trained: Trained
+    diverged: bool
 
 
 class Coevolution:
@@ -63,202 +47,166 @@ class Coevolution:
         self.size = cells
         self.trainer = Trainer(resources.recipe, resources.dataset, cells)
         self._resources, self._config = resources, resources.config
-        self._arena = Arena(resources.recipe, cells)
+        self._evolution = resources.config.evolution
+        self._inference = InferenceStack(resources.recipe, cells)
+        self._tournament = (
+            ScreenedTournament(resources) if self._evolution.screening else OpenTournament()
+        )
 
     def generation(
         self,
         cells: Sequence[Cell],
         neighbours: Sequence[Sequence[Centre]],
-        interrupted: Callable[[], bool] = bool,
+        interrupted: Callable[[], bool] = lambda: False,
+        progress: Callable[[float], float] = lambda _: 0.0,
     ) -> list[Outcome]:
-        hoods = [self._gather(cell, around) for cell, around in zip(cells, neighbours, strict=True)]
-        contest = self._select(hoods) if self._config.evolution.selection else None
-        lessons = [self._lesson(hood) for hood in hoods]
-        trained = self.trainer.train(lessons, interrupted)
-        healthy = _are_healthy([each.pair for each in trained])
-        offspring = [
-            t.pair if ok else _restarted(each.pair)
-            for t, each, ok in zip(trained, lessons, healthy, strict=True)
-        ]
-        centres, parents = self._replace(hoods, offspring, contest)
-        profiles = self._profiles(hoods, centres)
+        """Select, mutate, train, replace and score. The callables are those of `Trainer.train`."""
+        hoods = [self._gather(*each) for each in zip(cells, neighbours, strict=True)]
+        fitness = self._select(hoods) if self._evolution.selection else None
+        for hood in hoods:
+            self._mutate(hood)
+        trainings = self._train(hoods, interrupted, progress)
+        if fitness and self._evolution.replacement == "best":
+            self._replace(hoods, fitness)
+        profiles = self._profiles(hoods)
         return [
-            Outcome(
-                self._successor(
-                    hood, centres[index], profiles.pick(index), trained[index].steps, parents[index]
-                ),
-                trained[index],
-                self._config.training.loss[lessons[index].loss],
-                [hood.populations[side][parents[index][side]].cell for side in SIDES],
-                not healthy[index],
-            )
+            self._outcome(hood, trainings[index], profiles.pick(index))
             for index, hood in enumerate(hoods)
         ]
 
-    def _gather(self, cell: Cell, neighbours: Sequence[Centre]) -> _Neighbourhood:
-        """A cell first averages with those of its niche, unless they lag and would hold it back."""
-        # A newborn settles only now, when its niche's data is sure to be here.
-        if not (cell.generation or self._resources.plan.ancestors):
-            cell = cell._replace(pair=self._resources.settled(cell.pair, cell.number))
-        kin = [
-            n
-            for n in neighbours
-            if self._resources.are_kin(cell.number, n.cell) and n.generation >= cell.generation - 1
-        ]
-        pair = cell.pair._replace(
-            generator=operators.averaged(cell.pair.generator, [each.generator for each in kin]),
-            discriminator=operators.averaged(
-                cell.pair.discriminator, [each.discriminator for each in kin]
-            ),
-        )
-        cell = cell._replace(pair=pair)
-        centres = [cell.centre, *neighbours]
-        populations = [
-            [each.generator for each in centres],
-            [each.discriminator for each in centres],
-        ]
-        return _Neighbourhood(
-            cell, neighbours, np.random.default_rng(self._resources.seed(cell)), populations
-        )
+    def _gather(self, cell: Cell, neighbours: Sequence[Centre]) -> Neighbourhood:
+        """A cell's neighbourhood, once the cell has averaged with those of its niche."""
+        resources = self._resources
+        # A new cell is centred only now, when its niche's data is sure to be here.
+        if cell.generation == 0 and not resources.plan.ancestors:
+            cell = cell._replace(pair=resources.recentred(cell.pair, cell.number))
+        kin = [centre for centre in neighbours if resources.are_kin(cell.number, centre.cell)]
+        cell = averaged(cell, kin, resources.recipe)
+        return Neighbourhood(cell, neighbours, resources.seed(cell))
 
-    def _select(self, hoods: Sequence[_Neighbourhood]) -> Contest | None:
+    def _select(self, hoods: Sequence[Neighbourhood]) -> AllPairsFitness | None:
         """Evaluate all pairs and hold the tournaments, unless no fitness could change anything."""
-        evolution, entrants = self._config.evolution, [self._entrants(hood) for hood in hoods]
+        evolution = self._evolution
+        entrants = [self._tournament.entrants(hood) for hood in hoods]
         replaces = evolution.replacement == "best" and any(hood.neighbours for hood in hoods)
         if not replaces and max(map(len, entrants)) == 1:
             for hood, (only,) in zip(hoods, entrants, strict=True):
-                hood.selected = [only, only]
+                hood.adopt([only, only])
             return None
-        contest = self._contest(hoods)
-        fitness = contest.enter(*([hood.populations[side] for hood in hoods] for side in SIDES))
-        for hood, allowed, *by_side in zip(hoods, entrants, *fitness, strict=True):
+        fitness = self._fitness(hoods)
+        generators, discriminators = ([hood.populations[side] for hood in hoods] for side in SIDES)
+        results = fitness.enter(generators, discriminators)
+        for hood, allowed, *by_side in zip(hoods, entrants, *results, strict=True):
             size = len(allowed) if evolution.tournament == "all" else evolution.tournament
-            hood.selected = [
-                operators.select(values, allowed, size, hood.rng) for values in by_side
-            ]
-        return contest
+            hood.adopt([operators.select(values, allowed, size, hood.rng) for values in by_side])
+        return fitness
 
-    def _entrants(self, hood: _Neighbourhood) -> list[int]:
-        if not self._config.evolution.screening:
-            return list(range(1 + len(hood.neighbours)))
-        cell, reference = hood.cell, self._resources.reference(hood.cell.number)
-        own = self._standing(cell)
-        # Kin have just been averaged in, so they matter here only to a cell that needs a fresh start.
-        trained = [
-            (index, each) for index, each in enumerate(hood.neighbours, 1) if each.generation
-        ]
-        kin = {index for index, each in trained if self._resources.are_kin(cell.number, each.cell)}
-        scores = {
-            index: reference.fid(each.profile)
-            for index, each in trained
-            if each.profile and (index in kin) == (own is None and bool(kin))
-        }
-        return operators.screen(own, scores)
+    def _fitness(self, hoods: Sequence[Neighbourhood]) -> AllPairsFitness:
+        """Set up the evaluations, in which a neighbourhood is judged on its centre's own data."""
+        resources, count = self._resources, self._evolution.fitness_samples
+        rows = [resources.share(hood.cell.number).read(hood.cell.position, count) for hood in hoods]
+        real = self.trainer.feed.batch(torch.stack(rows))
+        origins = [resources.origin(hood.cell.number) for hood in hoods]
+        known = [origin for origin in origins if origin is not None]
+        origin = torch.stack(known)[:, None].to(real.samples.dtype) if known else 0
+        noise = self._noise([hood.next_seed() for hood in hoods], count)
+        return AllPairsFitness(self._inference, self._evolution, real, noise, origin)
 
-    def _standing(self, cell: Cell) -> float | None:
-        """Its score, unless it is new or ruined."""
-        variance = self._resources.reference(cell.number).variance
-        if cell.score is None or operators.is_ruined(
-            cell.score, cell.best_score or cell.score, variance
-        ):
-            return None
-        return cell.score
+    def _mutate(self, hood: Neighbourhood) -> None:
+        """Mutate the learning rates. A fresh start from another niche first moves to this one."""
+        resources, cell, recipe = self._resources, hood.cell, self._resources.recipe
+        niches = resources.plan.cell_niches
+        is_stranger = niches[hood.parent(GENERATOR).cell] != niches[cell.number]
+        if is_stranger and needs_fresh_start(cell, resources):
+            hood.pair = resources.recentred(hood.pair, cell.number)
 
-    def _contest(self, hoods: Sequence[_Neighbourhood]) -> Contest:
-        """All of a neighbourhood is judged on the centre's own share of the data."""
-        resources, count = self._resources, self._config.evolution.fitness_samples
-        rows = torch.stack(
-            [resources.share(hood.cell.number).read(hood.cell.position, count) for hood in hoods]
-        )
-        real = resources.dataset.batch(rows).to(resources.recipe.dtype)
-        origins = [
-            mean for hood in hoods if (mean := resources.origin(hood.cell.number)) is not None
-        ]
-        origin = torch.stack(origins)[:, None].to(real.dtype) if origins else 0
-        return Contest(
-            self._arena, self._config.evolution, real, self._latents(hoods, count), origin
-        )
+        def mutated(state: NetworkState) -> NetworkState:
+            first, mutation = recipe.training.learning_rate, self._evolution.mutation
+            rate = operators.mutate(state.learning_rate, first, mutation, recipe.steps, hood.rng)
+            return state._replace(learning_rate=rate)
 
-    def _lesson(self, hood: _Neighbourhood) -> TrainingInput:
-        recipe, cell = self._resources.recipe, hood.cell
+        generator, discriminator = mutated(hood.pair.generator), mutated(hood.pair.discriminator)
+        hood.pair = hood.pair._replace(generator=generator, discriminator=discriminator)
 
-        def mutated(trainee: NetworkState) -> NetworkState:
-            mutation = self._config.evolution.mutation
-            rate = operators.mutate(
-                trainee.rate, recipe.learning_rate, mutation, recipe.steps, hood.rng
-            )
-            return trainee._replace(rate=rate)
+    def _train(
+        self,
+        hoods: Sequence[Neighbourhood],
+        interrupted: Callable[[], bool],
+        progress: Callable[[float], float],
+    ) -> list[_Training]:
+        """Make each neighbourhood's pair its offspring, unless that has diverged."""
+        inputs = list(map(self._training_input, hoods))
+        trained = self.trainer.train(inputs, interrupted, progress)
+        diverged = _have_diverged([each.pair for each in trained])
+        trainings = list(map(_Training, inputs, trained, diverged))
+        for hood, training in zip(hoods, trainings, strict=True):
+            hood.pair = _restarted(hood.pair) if training.diverged else training.trained.pair
+        return trainings
 
-        pair, niches = hood.selected_pair(), self._resources.plan.cell_niches
-        parent = hood.populations[GENERATOR][hood.selected[GENERATOR]].cell
-        if niches[parent] != niches[cell.number] and self._standing(cell) is None:
-            pair = self._resources.settled(pair, cell.number)
+    def _training_input(self, hood: Neighbourhood) -> TrainingInput:
+        resources, cell, recipe = self._resources, hood.cell, self._resources.recipe
         return TrainingInput(
-            pair._replace(
-                generator=mutated(pair.generator), discriminator=mutated(pair.discriminator)
-            ),
-            self._resources.share(cell.number).read(
-                cell.position, recipe.steps * recipe.batch_size
-            ),
-            _seed(hood.rng),
-            int(hood.rng.integers(len(recipe.losses))),
-            [each.weights for each in hood.populations[GENERATOR]],
-            [each.weights for each in hood.populations[DISCRIMINATOR]],
-            self._resources.origin(cell.number),
+            pair=hood.pair,
+            rows=resources.share(cell.number).read(cell.position, recipe.steps * recipe.batch_size),
+            seed=hood.next_seed(),
+            loss=int(hood.rng.integers(len(recipe.losses))),
+            rival_generators=[each.weights for each in hood.populations[GENERATOR]],
+            rival_discriminators=[each.weights for each in hood.populations[DISCRIMINATOR]],
+            origin=resources.origin(cell.number),
         )
 
-    def _replace(
-        self, hoods: Sequence[_Neighbourhood], offspring: list[Pair], contest: Contest | None
-    ) -> tuple[list[Pair], list[list[int]]]:
-        """The new centres, and the index of each side's parent in its population."""
-        evolution = self._config.evolution
-        if contest is None or evolution.replacement == "offspring":
-            return offspring, [hood.selected for hood in hoods]
-        fitness = contest.enter(
-            [[Individual(pair.generator.weights, pair.generator.rate, -1)] for pair in offspring],
-            [
-                [Individual(pair.discriminator.weights, pair.discriminator.rate, -1)]
-                for pair in offspring
-            ],
+    def _replace(self, hoods: Sequence[Neighbourhood], fitness: AllPairsFitness) -> None:
+        """Evaluate the offspring, and on each side keep the old centre if it is fitter."""
+        results = fitness.enter(
+            [[Individual.of(hood.pair.generator, hood.cell.number)] for hood in hoods],
+            [[Individual.of(hood.pair.discriminator, hood.cell.number)] for hood in hoods],
         )
-        centres, parents = [], []
-        for hood, child, *by_side in zip(hoods, offspring, *fitness, strict=True):
-            won = [operators.offspring_survives(values, evolution) for values in by_side]
-            parents.append([hood.selected[side] if won[side] else 0 for side in SIDES])
-            first, second = (child if won[side] else hood.cell.pair for side in SIDES)
-            centres.append(
-                Pair(first.generator, second.discriminator, first.average, second.balance)
-            )
-        return centres, parents
+        for side in SIDES:
+            for hood, values in zip(hoods, results[side], strict=True):
+                if not operators.offspring_survives(values):
+                    hood.keep_centre(side)
 
-    def _profiles(self, hoods: Sequence[_Neighbourhood], centres: Sequence[Pair]) -> Profile:
-        resources, averages = self._resources, [pair.average for pair in centres]
-        latents = self._latents(hoods, self._config.score_samples)
-        # Batch norm runs on each batch's own statistics here, so batches stay as large as in training.
-        size = max(
-            resources.recipe.batch_size,
-            resources.recipe.space.batch_on(resources.device.type) // self.size,
+    def _profiles(self, hoods: Sequence[Neighbourhood]) -> Profile:
+        """The profiles of the new centres' averaged generators."""
+        resources, recipe = self._resources, self._resources.recipe
+        count, seeds = self._config.score_samples, [hood.next_seed() for hood in hoods]
+        latents = self._noise(seeds, count)
+        if recipe.condition:
+            conditions = [
+                resources.conditions(hood.cell.number, count, seed + 1)
+                for hood, seed in zip(hoods, seeds, strict=True)
+            ]
+            latents = torch.cat([latents, torch.stack(conditions).to(latents.dtype)], 2)
+        # Batch norm runs on each batch's own statistics here, so no batch is smaller than a step's.
+        size = max(recipe.batch_size, recipe.space.batch_on(recipe.device.type) // self.size)
+        batches = latents.tensor_split(max(1, count // size), 1)
+        averages = [hood.pair.average for hood in hoods]
+        return resources.scorer.profile(self._inference.draw(averages, each) for each in batches)
+
+    def _outcome(self, hood: Neighbourhood, training: _Training, profile: Profile) -> Outcome:
+        resources, old, pair = self._resources, hood.cell, hood.pair
+        score = resources.reference(old.number).fid(profile)
+        starts_anew = hood.parents[GENERATOR] != 0 or old.best_score is None
+        cell = Cell(
+            number=old.number,
+            generation=old.generation + 1,
+            pair=pair,
+            position=old.position + training.trained.steps * resources.recipe.batch_size,
+            score=score,
+            profile=profile,
+            best_score=score if starts_anew else min(score, old.best_score or 0.0),
         )
-        batches = latents.tensor_split(max(1, latents.shape[1] // size), 1)
-        return resources.scorer.profile(self._arena.draw(averages, batch) for batch in batches)
+        if self._config.mixture.method == "evolved":
+            cell = cell._replace(mixture_weights=self._evolve_mixture(hood, profile))
+        if resources.has_kin(old.number) and not self._config.lockstep:
+            sides = zip(pair[:2], training.given.pair[:2], strict=True)
+            cell = cell._replace(last_steps=[new.weights - was.weights for new, was in sides])
+        loss = self._config.training.loss[training.given.loss]
+        parents = [hood.parent(side).cell for side in SIDES]
+        return Outcome(cell, training.trained, loss, parents, training.diverged)
 
-    def _successor(
-        self, hood: _Neighbourhood, pair: Pair, profile: Profile, steps: int, parents: list[int]
-    ) -> Cell:
-        cell, reference = hood.cell, self._resources.reference(hood.cell.number)
-        score, evolves = reference.fid(profile), self._config.mixture.method == "evolved"
-        return Cell(
-            cell.number,
-            cell.generation + 1,
-            pair,
-            cell.position + steps * self._resources.recipe.batch_size,
-            score,
-            profile,
-            self._evolve_mixture(hood, profile) if evolves else (),
-            score if parents[GENERATOR] or cell.best_score is None else min(score, cell.best_score),
-        )
-
-    def _evolve_mixture(self, hood: _Neighbourhood, own: Profile) -> tuple[float, ...]:
+    def _evolve_mixture(self, hood: Neighbourhood, own: Profile) -> tuple[float, ...]:
+        """The neighbourhood's mixture weights after one step of their evolution."""
         search, around = self._config.mixture, self._resources.plan.neighbours(hood.cell.number)
         weights = np.array(hood.cell.mixture_weights or [1 / (len(around) + 1)] * (len(around) + 1))
         known = {each.cell: each.profile for each in hood.neighbours if each.profile is not None}
@@ -270,35 +218,29 @@ class Coevolution:
 
         return tuple(mixing.evolve(weights, cost_of, search.sigma, hood.rng).tolist())
 
-    def _latents(self, hoods: Sequence[_Neighbourhood], count: int) -> Tensor:
+    def _noise(self, seeds: Sequence[int], count: int) -> Tensor:
         recipe = self._resources.recipe
-        sources = [torch.Generator(recipe.device).manual_seed(_seed(hood.rng)) for hood in hoods]
+        rngs = [torch.Generator(recipe.device).manual_seed(seed) for seed in seeds]
         noise = [
-            torch.randn(count, recipe.latent, generator=source, device=recipe.device)
-            for source in sources
+            torch.randn(count, recipe.latent, generator=rng, device=rng.device) for rng in rngs
         ]
         return torch.stack(noise).to(recipe.dtype)
 
 
-def _seed(rng: np.random.Generator) -> int:
-    return int(rng.integers(2**62))
-
-
-def _are_healthy(pairs: Sequence[Pair]) -> list[bool]:
-    """NaN fails every comparison, so it counts as diverged too. The moments are tested as a checkpoint keeps them."""
-    verdicts = []
-    for sides in zip(*((pair.generator, pair.discriminator) for pair in pairs), strict=True):
-        verdicts.append(
-            torch.stack([side.weights for side in sides]).abs().amax(1) < DIVERGED_WEIGHT
-        )
-        verdicts.append(torch.stack([side.second_moment for side in sides]).amax(1) < torch.inf)
-    return torch.stack(verdicts).all(0).tolist()
+def _have_diverged(pairs: Sequence[Pair]) -> list[bool]:
+    """Whether each pair has a huge weight, or a moment that no checkpoint could hold."""
+    # NaN fails every comparison, so it counts as diverged too.
+    healthy = []
+    for states in ([pair.generator for pair in pairs], [pair.discriminator for pair in pairs]):
+        weights = torch.stack([state.weights for state in states])
+        moments = torch.stack([state.second_moment for state in states])
+        healthy += [weights.abs().amax(1) < DIVERGED_WEIGHT, moments.amax(1) < torch.inf]
+    return (~torch.stack(healthy).all(0)).tolist()
 
 
 def _restarted(pair: Pair) -> Pair:
-    """What a diverged cell goes back to: the selected weights, with fresh optimisers and half the rates."""
+    """What a diverged cell goes back to: the selected weights, new optimisers, half the rates."""
     generator, discriminator = (
-        NetworkState.starting(side.weights, side.rate / 2)
-        for side in (pair.generator, pair.discriminator)
+        NetworkState.starting(state.weights, state.learning_rate / 2) for state in pair[:2]
     )
     return Pair(generator, discriminator, pair.average)

@@ -1,11 +1,13 @@
-"""A cell between generations, and what its neighbours see of it. Nothing here is changed in place."""
+"""A cell between generations, and what its neighbours see of it. Nothing is changed in place."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from pydantic import Field, FiniteFloat
 from torch import Tensor
 
 from lipnode.node.config.schema import Section
+from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.trainer import Pair
 from lipnode.node.scoring.profile import Profile
 from lipnode.protocol.records import Natural
@@ -13,8 +15,12 @@ from lipnode.protocol.records import Natural
 
 class Individual(NamedTuple):
     weights: Tensor
-    rate: float
+    learning_rate: float
     cell: int
+
+    @classmethod
+    def of(cls, state: NetworkState, cell: int) -> "Individual":
+        return cls(state.weights, state.learning_rate, cell)
 
 
 class Centre(NamedTuple):
@@ -39,24 +45,30 @@ class Cell(NamedTuple):
     mixture_weights: tuple[float, ...] = ()
     # Since it last took another cell's generator.
     best_score: float | None = None
+    # How each network's weights moved in the last generation, if the cell averages with others.
+    last_steps: Sequence[Tensor] = ()
 
     @property
     def centre(self) -> Centre:
-        sides = (Individual(side.weights, side.rate, self.number) for side in self.pair[:2])
-        return Centre(self.number, self.generation, next(sides), next(sides), self.profile)
+        generator = Individual.of(self.pair.generator, self.number)
+        discriminator = Individual.of(self.pair.discriminator, self.number)
+        return Centre(self.number, self.generation, generator, discriminator, self.profile)
 
 
-# The headers of the two as blobs.
-Rate = Annotated[FiniteFloat, Field(gt=0)]
+LearningRate = Annotated[FiniteFloat, Field(gt=0)]
 
 
 class CentreMeta(Section):
+    """The header of a centre's blob."""
+
     cell: Natural
     generation: Natural
-    rates: tuple[Rate, Rate]
+    rates: tuple[LearningRate, LearningRate]
 
 
 class StateMeta(CentreMeta):
+    """The header of a checkpoint's state."""
+
     steps: tuple[Natural, Natural]
     position: Natural
     balance: FiniteFloat

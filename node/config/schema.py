@@ -1,12 +1,14 @@
-"""Every setting of a run. The defaults are the default recipe, and the presets state only what differs.
+"""Every setting of a run. The presets state only what differs from these defaults.
 
-The reference in the docs is generated from this file, with each field's docstring as its description.
+The reference in the docs is generated from this file, with each field's docstring as its
+description. The released fields' order is part of every run's id; declare a new one with `added`.
 """
 
-from typing import Annotated, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from lipnode.node.config.added import added
 from lipnode.node.config.units import Count, Fraction, GridSize, Positive, Real, Seconds, Whole
 from lipnode.protocol.grid import Neighbourhood
 from lipnode.protocol.runs import Limits, Name
@@ -29,6 +31,8 @@ DATASET_NAMES = (
 IMAGE_SIZES = (28, 32, 64, 128, 256)
 ScorerName = Literal["auto", "classifier", "backbone", "random", "fourier"]
 SCORER_NAMES = get_args(ScorerName)
+# A cell with fewer samples than this starts to memorise them.
+MIN_NICHE_SAMPLES = 2000
 
 # A built-in or a plugin. It is only ever looked up in a table, and never imported.
 PartName = Annotated[str, Field(pattern=r"^[A-Za-z][\w:-]{0,63}$")]
@@ -38,6 +42,7 @@ Losses = Annotated[
     Field(min_length=1, max_length=16),
 ]
 Decay = Annotated[Fraction, Field(lt=1)]
+BatchSize = Annotated[Count, Field(ge=2, le=65536)]
 Auto = Literal["auto"]
 
 
@@ -60,6 +65,11 @@ class Network(Settings):
     """Batch norm in the generator."""
     minibatch_deviation: bool = True
     """Show the discriminator how varied each batch is, which keeps modes from being dropped."""
+    conditional: bool | None = added(None)
+    """Tell the networks each sample's class. If unset, it is on for data with up to 1,000 classes,
+    except with the papers' `evolved` mixtures."""
+    code: Annotated[Whole, Field(ge=0, le=256)] | None = added(None)
+    """The length of each picture's code, for `projected` networks. 64 if unset."""
 
     @property
     def units(self) -> int:
@@ -69,7 +79,7 @@ class Network(Settings):
 class Training(Settings):
     loss: Losses = ("non-saturating",)
     """A loss, or a list from which each cell draws one in each generation."""
-    batch_size: Auto | Annotated[Count, Field(ge=2, le=65536)] = 100
+    batch_size: Auto | BatchSize = 100
     """Real samples in a step. `auto` is 100 for a perceptron, and otherwise 32."""
     learning_rate: Auto | Positive = 2e-3
     """Adam's first rate, for both networks. `auto` is 0.002 for a perceptron, and otherwise 0.001."""
@@ -91,6 +101,9 @@ class Training(Settings):
     """The decay of the averaged generator, which is the one that is scored and kept. 0 turns it off."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 for images on a device with instructions for it."""
+    rate_decay: Auto | Fraction = added("auto")
+    """The last part of the run, over which the learning rates fall towards 0. `auto` is 0.5 for
+    `projected` networks, and otherwise 0."""
 
     @model_validator(mode="after")
     def _began_stands_alone(self) -> Self:
@@ -153,12 +166,6 @@ class MixtureSearch(Settings):
         return self
 
 
-class Pace(NamedTuple):
-    batch_size: int
-    learning_rate: float
-    samples_per_generation: int
-
-
 class DataSettings(Settings):
     dataset: PartName
     """`files` for whatever `--data` names, a built-in dataset, `torchvision:NAME`, or a plugin's name."""
@@ -205,12 +212,3 @@ class RunConfig(DataSettings):
     @property
     def limits(self) -> Limits:
         return Limits(self.generations, self.time_limit)
-
-    @property
-    def pace(self) -> Pace:
-        """The settings whose `auto` follows from the network alone."""
-        training, samples = self.training, self.samples_per_generation
-        batch, rate = (100, 2e-3) if self.network.kind == "perceptron" else (32, 1e-3)
-        batch = batch if training.batch_size == "auto" else training.batch_size
-        rate = rate if training.learning_rate == "auto" else training.learning_rate
-        return Pace(batch, rate, 300 * batch if samples == "auto" else samples)

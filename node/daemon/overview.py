@@ -152,7 +152,7 @@ def _progress(
                 (1 - parts[-1])
                 * generations
                 * len(cells)
-                * plan.config.pace.samples_per_generation
+                * plan.config.samples_per_generation
                 / rate
             )
     return min(1, max(parts)), round(max(0, min(left)), 1) if left else None

@@ -1,10 +1,11 @@
 """The adversarial losses, as functions of raw scores.
 
-Scores are cells×batch and every loss is one number for each cell, so one call serves a whole stack.
+Scores are cells×batch and a loss is one number for each cell, so one call serves a whole stack.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,25 +25,28 @@ Penalty = Callable[[Judge, Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Loss:
-    """Both objectives take the scores of real and of fake samples, and give a loss for each pair."""
+    """Both objectives take real and fake samples' scores, and give a loss for each pair."""
 
     discriminator: Objective
     generator: Objective
     penalty: Penalty | None = None
-    clips_weights: bool = False
-    # BEGAN weighs the fakes' scores in the discriminator's loss by a controlled factor: see `rebalanced`.
-    balanced: bool = False
+    # The bound on the discriminator's weights, if any.
+    clip: float | None = None
+    # BEGAN's discriminator is an autoencoder, whose loss weighs the fakes as `rebalanced` says.
+    autoencoder: bool = False
+    # Whether the generator's objective reads the real samples' scores.
+    needs_real: bool = True
 
 
-def _squared_slope(judge: Judge, samples: Tensor) -> Tensor:
+def _squared_gradient(judge: Judge, samples: Tensor) -> Tensor:
     """‖∇D(x)‖² for each sample."""
     samples = samples.detach().requires_grad_()
-    (slope,) = torch.autograd.grad(judge(samples).sum(), samples, create_graph=True)
-    return slope.float().square().flatten(2).sum(2)
+    (gradient,) = torch.autograd.grad(judge(samples).sum(), samples, create_graph=True)
+    return gradient.float().square().flatten(2).sum(2)
 
 
-def _unit_slope(judge: Judge, samples: Tensor) -> Tensor:
-    return ((_squared_slope(judge, samples) + 1e-12).sqrt() - 1).square().mean(1)
+def _unit_gradient(judge: Judge, samples: Tensor) -> Tensor:
+    return ((_squared_gradient(judge, samples) + 1e-12).sqrt() - 1).square().mean(1)
 
 
 def _between(start: Tensor, end: Tensor) -> Tensor:
@@ -52,23 +56,26 @@ def _between(start: Tensor, end: Tensor) -> Tensor:
 
 
 def _interpolated_penalty(judge: Judge, real: Tensor, fake: Tensor) -> Tensor:
-    """Gulrajani et al. 2017: unit slope on lines from real to fake samples."""
-    return _unit_slope(judge, _between(real, fake))
+    """Gulrajani et al. 2017: a gradient of length 1 on lines from real to fake samples."""
+    return _unit_gradient(judge, _between(real, fake))
 
 
 def _perturbed_penalty(judge: Judge, real: Tensor, fake: Tensor) -> Tensor:
-    """Kodali et al. 2017: unit slope near the real samples."""
+    """Kodali et al. 2017: a gradient of length 1 near the real samples."""
     spread = real.std(tuple(range(1, real.ndim)), keepdim=True)
-    return _unit_slope(judge, _between(real, real + 0.5 * spread * torch.rand_like(real)))
+    return _unit_gradient(judge, _between(real, real + 0.5 * spread * torch.rand_like(real)))
 
 
 def _zero_centred_penalty(judge: Judge, real: Tensor, fake: Tensor) -> Tensor:
-    """R1 + R2 (Mescheder et al. 2018): half the squared slope at real samples, and at fake ones."""
-    return (_squared_slope(judge, real) + _squared_slope(judge, fake)).mean(1) / 2
+    """R1 + R2 (Mescheder et al. 2018): half the squared gradient, at real and fake samples."""
+    return (_squared_gradient(judge, real) + _squared_gradient(judge, fake)).mean(1) / 2
 
 
 def rebalanced(balance: Tensor, real: Tensor, fake: Tensor) -> Tensor:
-    """BEGAN's k (Berthelot et al. 2017), which steers the fakes' error to a fixed part of the real samples'."""
+    """BEGAN's next k, which steers the fakes' error to a fixed part of the real samples'.
+
+    See Berthelot et al. 2017.
+    """
     return (balance + BEGAN_GAIN * (fake - BEGAN_DIVERSITY * real).mean(1, keepdim=True)).clamp(
         0, 1
     )
@@ -90,20 +97,23 @@ def _raise_score(real: Tensor, fake: Tensor) -> Tensor:
     return -fake
 
 
+# A loss whose generator looks at the fakes alone.
+_one_sided = partial(Loss, needs_real=False)
+
 LOSSES: dict[str, Loss] = {
-    "non-saturating": Loss(cross_entropy, _non_saturating),
-    "minimax": Loss(cross_entropy, lambda real, fake: -softplus(fake)),
-    "heuristic": Loss(cross_entropy, lambda real, fake: softplus(-fake) / 2),
-    # On probabilities, as in Mustangs, so that one discriminator can switch between this and the three above.
-    "least-squares": Loss(
+    "non-saturating": _one_sided(cross_entropy, _non_saturating),
+    "minimax": _one_sided(cross_entropy, lambda real, fake: -softplus(fake)),
+    "heuristic": _one_sided(cross_entropy, lambda real, fake: softplus(-fake) / 2),
+    # On probabilities, as in Mustangs, so that a discriminator can switch to the three above.
+    "least-squares": _one_sided(
         lambda real, fake: (real.sigmoid() - 1).square() + fake.sigmoid().square(),
         lambda real, fake: (fake.sigmoid() - 1).square(),
     ),
-    "hinge": Loss(lambda real, fake: (1 - real).relu() + (1 + fake).relu(), _raise_score),
-    "wgan": Loss(_wasserstein, _raise_score, clips_weights=True),
-    "wgan-gp": Loss(_wasserstein, _raise_score, _interpolated_penalty),
-    "dragan": Loss(cross_entropy, _non_saturating, _perturbed_penalty),
-    "began": Loss(_wasserstein, _raise_score, balanced=True),
+    "hinge": _one_sided(lambda real, fake: (1 - real).relu() + (1 + fake).relu(), _raise_score),
+    "wgan": _one_sided(_wasserstein, _raise_score, clip=WGAN_CLIP),
+    "wgan-gp": _one_sided(_wasserstein, _raise_score, _interpolated_penalty),
+    "dragan": _one_sided(cross_entropy, _non_saturating, _perturbed_penalty),
+    "began": _one_sided(_wasserstein, _raise_score, autoencoder=True),
     "relativistic": Loss(
         lambda real, fake: softplus(fake - real),
         lambda real, fake: softplus(real - fake),

@@ -51,7 +51,7 @@ def encode(meta: BaseModel, tensors: Mapping[str, Tensor]) -> Iterator[bytes]:
     yield msgpack.packb({"version": 1, "meta": meta.model_dump(mode="json"), "tensors": listing})
     for tensor in tensors.values():
         dense = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
-        data = _bytes_of(dense)
+        data = bytes_of(dense)
         for start in range(0, len(data), BIN_BYTES):
             yield msgpack.packb(data[start : start + BIN_BYTES])
 
@@ -121,13 +121,14 @@ def is_finite(tensor: Tensor) -> bool:
     )
 
 
-def _bytes_of(dense: Tensor) -> memoryview:
+def bytes_of(dense: Tensor) -> memoryview:
+    """The memory of a contiguous tensor on the CPU."""
     return dense.view(-1).view(torch.uint8).numpy().data if dense.numel() else memoryview(b"")
 
 
 def _read_tensor(reader: msgpack.Unpacker, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
     tensor = torch.empty(shape, dtype=dtype)
-    data = _bytes_of(tensor)
+    data = bytes_of(tensor)
     for start in range(0, len(data), BIN_BYTES):
         data[start : start + BIN_BYTES] = reader.unpack()
     if not is_finite(tensor):

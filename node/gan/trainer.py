@@ -1,11 +1,14 @@
-"""Runs a generation's steps for a stack of cells: feeds them data and noise a chunk at a time.
+"""Runs a generation's steps for a stack of cells, and feeds them data and noise a chunk at a time.
 
 On a GPU a chunk of steps is captured once as a CUDA graph and then replayed.
 """
 
+import functools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
@@ -13,6 +16,8 @@ from torch import Tensor
 
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.gan.adam import NetworkState
+from lipnode.node.gan.batch import Batch
+from lipnode.node.gan.feed import Feed
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.step import Step
 
@@ -20,6 +25,8 @@ from lipnode.node.gan.step import Step
 _MAX_CHUNK_STEPS = 12
 _MAX_CHUNK_VALUES = 2**25
 _CHUNKS_AHEAD = 6
+# The part of its learning rate that is left at the limit. Cells that start late must still learn.
+_LEAST_RATE = 0.03
 
 
 class Pair(NamedTuple):
@@ -51,102 +58,105 @@ class Trained(NamedTuple):
 
 class Trainer:
     def __init__(self, recipe: Recipe, dataset: Dataset, cells: int, capture: bool = True) -> None:
-        self._recipe, self._dataset, self._cells = recipe, dataset, cells
+        self._recipe, self._cells = recipe, cells
+        self.feed = Feed(recipe, dataset)
         self._step = Step(recipe, cells)
-        every, batch = recipe.training.discriminator_every, recipe.batch_size
-        longest = max(
-            every, min(_MAX_CHUNK_STEPS, _MAX_CHUNK_VALUES // (cells * batch * recipe.space.size))
-        )
-        self._chunk = max(
-            steps for steps in range(every, longest + 1, every) if recipe.steps % steps == 0
-        )
-
-        def zeros(*shape: int) -> Tensor:
-            return torch.zeros(*shape, device=recipe.device, dtype=recipe.dtype)
-
-        self._real = zeros(self._chunk, cells, batch, *recipe.space.shape).movedim(-1, 3)
-        self._latents = zeros(cells, self._chunk, batch, recipe.latent)
-        self._picks = zeros(self._chunk, 2, cells).long()
+        self._chunk = _chunk_steps(recipe, cells)
+        # A graph reads its inputs from these, which stay where they are.
+        self._real: Batch | None = None
+        like = {"device": recipe.device, "dtype": recipe.dtype}
+        self._noise = torch.zeros(cells, self._chunk, recipe.batch_size, recipe.latent, **like)  # type: ignore[call-overload]
+        self._picks = torch.zeros(self._chunk, 2, cells, dtype=torch.long, device=recipe.device)
         self._rivals = [
-            zeros(0, layout.size) for layout in (recipe.generator, recipe.discriminator)
+            self._noise.new_zeros(0, layout.size)
+            for layout in (recipe.generator, recipe.discriminator)
         ]
         self._captures = capture and recipe.accelerated and recipe.device.type == "cuda"
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._in_flight: deque[torch.cuda.Event] = deque()
 
     def train(
-        self, lessons: Sequence[TrainingInput], interrupted: Callable[[], bool] = lambda: False
+        self,
+        inputs: Sequence[TrainingInput],
+        interrupted: Callable[[], bool] = lambda: False,
+        progress: Callable[[float], float] = lambda _: 0.0,
     ) -> list[Trained]:
-        """Take the recipe's steps, or stop after the chunk in which `interrupted` turns true."""
+        """Take the recipe's steps, or stop after the chunk in which `interrupted` turns true.
+
+        Given the part of these steps that is done, `progress` says how far the run is towards its
+        limit, from 0 to 1.
+        """
         recipe, step = self._recipe, self._step
-        picks = self._load_rivals(lessons)
+        picks = self._load_rivals(inputs)
+        rows = torch.stack([each.rows.view(recipe.steps, -1) for each in inputs], 1)
         if self._captures and self._graph is None:
+            self._real = self.feed.batch(rows[: self._chunk])
             self._graph = self._capture()
-        self._load(lessons)
-        noise = [torch.Generator(recipe.device).manual_seed(lesson.seed) for lesson in lessons]
-        rows = torch.stack([lesson.rows.view(recipe.steps, -1) for lesson in lessons], 1)
-        started, in_flight = time.monotonic(), deque[torch.cuda.Event]()
-        for done in range(self._chunk, recipe.steps + 1, self._chunk):
-            self._real.copy_(self._dataset.batch(rows[done - self._chunk : done]))
-            for latents, source in zip(self._latents, noise, strict=True):
-                latents.copy_(torch.randn(latents.shape, generator=source, device=recipe.device))
+        self._load(inputs)
+        rngs = [torch.Generator(recipe.device).manual_seed(each.seed) for each in inputs]
+        optimisers = (step.generator, step.discriminator)
+        full_rates = [optimiser.learning_rates.clone() for optimiser in optimisers]
+        started, done = time.monotonic(), 0
+        for real in self.feed.chunks(rows, self._chunk):
+            for noise, rng in zip(self._noise, rngs, strict=True):
+                noise.copy_(torch.randn(noise.shape, generator=rng, device=recipe.device))
             if picks is not None:
-                self._picks.copy_(picks[done - self._chunk : done])
-            if self._graph:
-                self._graph.replay()
-                # The host stays a few chunks ahead: enough that the GPU never waits, and no more, so that it can stop.
-                in_flight.append(torch.cuda.Event(blocking=True))
-                in_flight[-1].record()
-                if len(in_flight) > _CHUNKS_AHEAD:
-                    in_flight.popleft().synchronize()
-            else:
-                self._run_chunk()
+                self._picks.copy_(picks[done : done + self._chunk])
+            if decay := recipe.training.rate_decay:
+                part = min(1, max(_LEAST_RATE, (1 - progress(done / recipe.steps)) / decay))
+                for optimiser, rates in zip(optimisers, full_rates, strict=True):
+                    torch.mul(rates, part, out=optimiser.learning_rates)
+            self._advance(real)
+            done += self._chunk
             if interrupted():
                 break
         turns = torch.tensor([[done], [done // recipe.training.discriminator_every]])
-        losses, seconds = (step.loss_sums.cpu() / turns).tolist(), time.monotonic() - started
-        generators = step.generator.unload([lesson.pair.generator for lesson in lessons])
-        discriminators = step.discriminator.unload(
-            [lesson.pair.discriminator for lesson in lessons]
-        )
-        averaged = recipe.training.average_decay > 0
-        averages = (
-            [row.clone() for row in step.average] if averaged else [g.weights for g in generators]
-        )
-        pairs = map(Pair, generators, discriminators, averages, step.balance[:, 0].tolist())
+        losses = (step.loss_sums.cpu() / turns).T.tolist()
+        seconds = time.monotonic() - started
         return [
-            Trained(pair, done, g, d, seconds) for pair, g, d in zip(pairs, *losses, strict=True)
+            Trained(pair, done, generator_loss, discriminator_loss, seconds)
+            for pair, (generator_loss, discriminator_loss) in zip(
+                self._unload(inputs), losses, strict=True
+            )
         ]
 
-    def _load(self, lessons: Sequence[TrainingInput]) -> None:
+    def _load(self, inputs: Sequence[TrainingInput]) -> None:
         step = self._step
-        step.generator.load([lesson.pair.generator for lesson in lessons])
-        step.discriminator.load([lesson.pair.discriminator for lesson in lessons])
-        torch.stack([lesson.pair.average for lesson in lessons], out=step.average)
-        step.balance.copy_(torch.tensor([[lesson.pair.balance] for lesson in lessons]))
-        step.uses.copy_(
-            torch.arange(len(step.uses))[:, None]
-            == torch.tensor([lesson.loss for lesson in lessons])
-        )
-        for origin, lesson in zip(step.origins, lessons, strict=True):
-            origin[:] = 0 if lesson.origin is None else lesson.origin
+        step.generator.load([each.pair.generator for each in inputs])
+        step.discriminator.load([each.pair.discriminator for each in inputs])
+        torch.stack([each.pair.average for each in inputs], out=step.average)
+        step.balance.copy_(torch.tensor([[each.pair.balance] for each in inputs]))
+        losses = [each.loss for each in inputs]
+        step.uses.copy_(torch.arange(len(step.uses))[:, None] == torch.tensor(losses))
+        for origin, each in zip(step.origins, inputs, strict=True):
+            origin[:] = 0 if each.origin is None else each.origin
         step.loss_sums.zero_()
         if not self._captures:
-            step.active = sorted({lesson.loss for lesson in lessons})
-        # Gradient penalties draw from the device's default source.
-        torch.manual_seed(lessons[0].seed + 1)
+            step.active = sorted(set(losses))
+        # Augmentation and gradient penalties draw from the device's default source.
+        torch.manual_seed(inputs[0].seed + 1)
 
-    def _load_rivals(self, lessons: Sequence[TrainingInput]) -> Tensor | None:
+    def _unload(self, inputs: Sequence[TrainingInput]) -> list[Pair]:
+        step = self._step
+        generators = step.generator.unload([each.pair.generator for each in inputs])
+        discriminators = step.discriminator.unload([each.pair.discriminator for each in inputs])
+        if self._recipe.training.average_decay:
+            averages = [row.clone() for row in step.average]
+        else:
+            averages = [generator.weights for generator in generators]
+        return list(map(Pair, generators, discriminators, averages, step.balance[:, 0].tolist()))
+
+    def _load_rivals(self, inputs: Sequence[TrainingInput]) -> Tensor | None:
         """Pool all the cells' rivals, and draw which of its own each cell meets at each step."""
         if self._recipe.training.opponent != "random":
             return None
         picks = torch.zeros(self._recipe.steps, 2, self._cells, dtype=torch.long)
         pools: tuple[list[Tensor], list[Tensor]] = ([], [])
-        for cell, lesson in enumerate(lessons):
-            source = torch.Generator().manual_seed(lesson.seed + 2)
-            for side, rivals in enumerate((lesson.rival_generators, lesson.rival_discriminators)):
-                picks[:, side, cell] = len(pools[side]) + torch.randint(
-                    len(rivals), (len(picks),), generator=source
-                )
+        for cell, each in enumerate(inputs):
+            rng = torch.Generator().manual_seed(each.seed + 2)
+            for side, rivals in enumerate((each.rival_generators, each.rival_discriminators)):
+                drawn = torch.randint(len(rivals), (len(picks),), generator=rng)
+                picks[:, side, cell] = len(pools[side]) + drawn
                 pools[side].extend(rivals)
         for side, pool in enumerate(pools):
             if len(pool) > len(self._rivals[side]):
@@ -155,28 +165,57 @@ class Trainer:
             self._rivals[side][: len(pool)] = torch.stack(pool)
         return picks.to(self._recipe.device)
 
-    def _run_chunk(self) -> None:
+    def _advance(self, real: Batch) -> None:
+        """Take one chunk of steps."""
+        if self._graph is None or self._real is None:
+            self._run_chunk(real)
+            return
+        for target, tensor in zip(self._real.tensors(), real.tensors(), strict=True):
+            target.copy_(tensor)
+        self._graph.replay()
+        # The host stays far enough ahead that the GPU never waits, and near enough to stop it.
+        self._in_flight.append(torch.cuda.Event(blocking=True))
+        self._in_flight[-1].record()
+        if len(self._in_flight) > _CHUNKS_AHEAD:
+            self._in_flight.popleft().synchronize()
+
+    def _run_chunk(self, real: Batch) -> None:
         step, training = self._step, self._recipe.training
         for index in range(self._chunk):
             turn = index % training.discriminator_every == 0
             if training.opponent == "random":
+                generators, discriminators = self._picks[index]
                 if turn:
-                    torch.index_select(
-                        self._rivals[0], 0, self._picks[index, 0], out=step.rival_generator.rows
-                    )
-                torch.index_select(
-                    self._rivals[1], 0, self._picks[index, 1], out=step.rival_discriminator.rows
-                )
-            step(self._real[index], self._latents[:, index], turn)
+                    rows = step.rival_generator.rows
+                    torch.index_select(self._rivals[0], 0, generators, out=rows)
+                rows = step.rival_discriminator.rows
+                torch.index_select(self._rivals[1], 0, discriminators, out=rows)
+            step(real.map(itemgetter(index)), self._noise[:, index], turn)
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        """Steps on whatever the buffers hold, so it must come before `_load`."""
-        stream = torch.cuda.Stream()
+        """Capture a chunk. This steps on whatever weights are there, so it comes before `_load`."""
+        assert self._real
+        stream = _capture_stream(self._recipe.device)
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            self._run_chunk()  # Libraries choose kernels and allocate on first use, which a capture forbids.
+            # Libraries choose kernels and allocate on first use, which a capture forbids.
+            self._run_chunk(self._real)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            self._run_chunk()
+            self._run_chunk(self._real)
         torch.cuda.current_stream().wait_stream(stream)
         return graph
+
+
+def _chunk_steps(recipe: Recipe, cells: int) -> int:
+    """The longest chunk that divides a generation and holds whole turns of the discriminator."""
+    every = recipe.training.discriminator_every
+    values = cells * recipe.batch_size * math.prod(recipe.space.network_shape)
+    longest = max(every, min(_MAX_CHUNK_STEPS, _MAX_CHUNK_VALUES // values))
+    return max(steps for steps in range(every, longest + 1, every) if recipe.steps % steps == 0)
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One stream for all captures. torch deals out 32 in turn, so a new one might be in use."""
+    return torch.cuda.Stream(device)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.share import Share
 from lipnode.node.errors import DamagedError, InputError
@@ -32,7 +33,7 @@ _CPU = torch.device("cpu")
 def scorer_for(
     dataset: Dataset, data_hash: str, name: str, cache: Path, device: torch.device = _CPU
 ) -> Scorer:
-    kind = _choose(name, dataset)
+    kind = choose_scorer(name, dataset.space.model_copy(update={"classes": dataset.classes}))
     path = cache / "scorers" / f"{kind}-{data_hash}"
     with suppress(FileNotFoundError, DamagedError):
         return Scorer.load(path).to(device)
@@ -43,18 +44,15 @@ def scorer_for(
     return scorer
 
 
-def _choose(name: str, dataset: Dataset) -> ExtractorName:
-    suitable: list[ExtractorName] = (
-        ["backbone", "random"] if dataset.space.is_image else ["fourier"]
-    )
-    if (
-        dataset.space.is_image
-        and dataset.labels is not None
-        and dataset.labels.max() < _MOST_CLASSES
-    ):
+def choose_scorer(name: str, space: Space, has_backbone: bool = True) -> ExtractorName:
+    """The scorer that `name` means for data of this space, whose classes must all be named."""
+    suitable: list[ExtractorName] = ["backbone", "random"] if space.is_image else ["fourier"]
+    if space.is_image and 0 < len(space.classes) <= _MOST_CLASSES:
         suitable.insert(0, "classifier")
+    if name == "auto":
+        return next(kind for kind in suitable if has_backbone or kind != "backbone")
     for kind in suitable:
-        if name in ("auto", kind):
+        if name == kind:
             return kind
     raise InputError(f"the scorer {name} does not suit this data; use {' or '.join(suitable)}")
 
@@ -75,7 +73,7 @@ def train_classifier(dataset: Dataset, seed: int = 0) -> Scorer:
     steps = min(max(200, 2 * len(dataset) // _BATCH), 1200)
     order = Share(torch.arange(len(dataset)), seed).read(0, steps * _BATCH)
     for step, rows in enumerate(order.view(steps, 1, _BATCH)):
-        learner.rates.fill_(_PEAK_RATE * min((step + 1) / 20, 1 - step / steps))
+        learner.learning_rates.fill_(_PEAK_RATE * min((step + 1) / 20, 1 - step / steps))
         _, logits = learner.network(dataset.batch(rows).to(dtype))
         learner.descend(cross_entropy(logits[0].float(), dataset.labels[rows[0]]))
     return Scorer(spec, layout.materialised(learner.weights[0]))

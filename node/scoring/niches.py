@@ -11,8 +11,6 @@ from lipnode.node.scoring.clustering import k_means, squared_distances
 from lipnode.node.scoring.scorer import Scorer
 from lipnode.protocol.grid import Grid
 
-# A cell with fewer samples than this starts to memorise them.
-MIN_NICHE_SAMPLES = 2000
 # Each niche is within this factor of the mean size.
 _TOLERANCE = 1.3
 # A niche also takes the samples that it only just lost, so that no seam is left between niches. "Only just" is this
@@ -26,11 +24,6 @@ class Niches(NamedTuple):
     rows: list[Tensor]
     sizes: list[float]
     of_cells: list[int]
-
-
-def automatic_count(samples: int) -> int:
-    """The most niches that a dataset bears."""
-    return max(1, samples // MIN_NICHE_SAMPLES)
 
 
 def find_niches(dataset: Dataset, scorer: Scorer, grid: Grid, count: int, seed: int) -> Niches:

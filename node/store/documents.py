@@ -18,8 +18,8 @@ class Document(BaseModel):
     @field_validator("version")
     @classmethod
     def _known(cls, version: int) -> int:
-        if version != cls.VERSION:
-            raise ValueError(f"format {version} is not format {cls.VERSION}; upgrade lipnode")
+        if not 1 <= version <= cls.VERSION:
+            raise ValueError(f"format {version} is past format {cls.VERSION}; upgrade lipnode")
         return version
 
     @classmethod

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from lipnode.node.config.added import added
+from lipnode.node.config.resolved import ResolvedConfig
 from lipnode.node.config.schema import Network, RunConfig, Section
 from lipnode.node.config.space import Space
 from lipnode.node.config.units import GridSize
@@ -87,6 +89,8 @@ class Niche(Section):
     rows: Hash | None = None
     # The hash of each portion of its samples, if the dataset is large enough to be worth fetching by niche.
     portions: tuple[Hash, ...] = ()
+    # The density of its samples' conditions, if the networks take any.
+    density: Hash | None = added(None)
 
 
 class Plan(_Described):
@@ -94,11 +98,16 @@ class Plan(_Described):
 
     TITLE = "run plan"
 
+    config: ResolvedConfig
     grid: GridSize
     scorer: Hash
     scorer_name: Label
     niches: tuple[Niche, ...]
     cell_niches: tuple[Natural, ...]
+    # The name of each class, by label, also where the data only numbers them.
+    classes: tuple[str, ...] = added(())
+    # The frozen network that gives each picture its code and its features.
+    encoder: Hash | None = added(None)
 
     @model_validator(mode="after")
     def _every_cell_has_a_niche(self) -> Self:
@@ -114,7 +123,13 @@ class Plan(_Described):
 
     @property
     def blobs(self) -> tuple[str, ...]:
-        return (self.scorer, *(niche.rows for niche in self.niches if niche.rows))
+        of_niches = [blob for niche in self.niches for blob in (niche.rows, niche.density)]
+        return tuple(blob for blob in (self.scorer, self.encoder, *of_niches) if blob)
+
+    @property
+    def space(self) -> Space:
+        """The data's space, with every class named."""
+        return self.data.space.model_copy(update={"classes": self.classes})
 
     def niche(self, cell: int) -> Niche:
         return self.niches[self.cell_niches[cell]]

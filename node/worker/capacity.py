@@ -33,6 +33,7 @@ def capacity(resources: RunResources, memory_share: float) -> tuple[int, int]:
     if (
         on_gpu
         and recipe.accelerated
+        and recipe.kind.stackable
         and not config.lockstep
         and values * recipe.batch_size < _STACKABLE_VALUES
     ):

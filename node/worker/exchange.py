@@ -88,7 +88,7 @@ class Exchange:
 
     def _initial_centre(self, number: int) -> Centre:
         if number not in self._initial:
-            self._initial[number] = self._resources.newborn(number).centre
+            self._initial[number] = self._resources.initial_cell(number).centre
         return self._initial[number]
 
     def _in_memory(self, number: int) -> dict[int, Centre]:

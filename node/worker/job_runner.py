@@ -10,7 +10,7 @@ import torch
 
 from lipnode.node.cell.generation import Coevolution, Outcome
 from lipnode.node.cell.resources import RunResources
-from lipnode.node.cell.serializer import CellSerializer, is_milestone
+from lipnode.node.cell.serializer import CellSerializer, is_worth_keeping
 from lipnode.node.cell.state import Centre
 from lipnode.node.config import plugins
 from lipnode.node.errors import DamagedError
@@ -97,7 +97,7 @@ class JobRunner:
             if assigned is None:
                 return
         elif assigned is None:
-            assigned = AssignedCell(command.assignment, self.resources.newborn(number))
+            assigned = AssignedCell(command.assignment, self.resources.initial_cell(number))
         self._cells[number] = assigned
 
         generation = assigned.cell.generation
@@ -169,7 +169,10 @@ class JobRunner:
             coevolution = self._coevolution_for(len(stack))
             started = self._activity.now()
             outcomes = coevolution.generation(
-                cells, neighbours, lambda: self._must_stop(turn, numbers)
+                cells,
+                neighbours,
+                lambda: self._must_stop(turn, numbers),
+                lambda part: self.fraction_done(youngest + part),
             )
         seconds = self._activity.now() - started
 
@@ -224,7 +227,7 @@ class JobRunner:
         now = time.monotonic()
         next_turn_ends = now + (now - assigned.trained_at)
         is_due = next_turn_ends - assigned.saved_at > self._exchange.checkpoint_seconds
-        is_snapshot = self._config.mixture.snapshots > 0 and is_milestone(cell.generation)
+        is_snapshot = self._config.mixture.snapshots > 0 and is_worth_keeping(cell)
         save = is_due or is_snapshot or cell.generation == 1
         self._exchange.advance(assigned, cell)
         assigned.trained_at = now
@@ -247,7 +250,8 @@ class JobRunner:
                 generator=trained.generator_loss, discriminator=trained.discriminator_loss
             ),
             learning_rates=BySide[float | None](
-                generator=cell.pair.generator.rate, discriminator=cell.pair.discriminator.rate
+                generator=cell.pair.generator.learning_rate,
+                discriminator=cell.pair.discriminator.learning_rate,
             ),
             parent=BySide[int](generator=outcome.parents[0], discriminator=outcome.parents[1]),
             score=cell.score,

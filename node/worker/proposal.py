@@ -9,7 +9,8 @@ from lipnode.node.cell.resources import RunResources
 from lipnode.node.data import pictures
 from lipnode.node.mixture import file as mixture_file
 from lipnode.node.mixture import weights as mixing
-from lipnode.node.mixture.model import Mixture, Score, combine
+from lipnode.node.mixture.manifest import Score
+from lipnode.node.mixture.model import Mixture, combine
 from lipnode.node.orders import Assemble
 from lipnode.node.scoring.profile import Array, Profile
 from lipnode.node.store.blobs import Blobs

@@ -4,7 +4,8 @@ import torch
 from lipnode.node.config.schema import Network
 from lipnode.node.config.space import Space
 from lipnode.node.gan.networks import build_generator
-from lipnode.node.mixture.model import Manifest, Member, Mixture
+from lipnode.node.mixture.manifest import Manifest, Member
+from lipnode.node.mixture.model import Mixture
 from lipnode.node.scoring.metrics import Reference
 from lipnode.node.scoring.profile import Profile
 

@@ -3,15 +3,16 @@ import pytest
 import torch
 from scipy.stats import mannwhitneyu
 
+from lipnode.api.local_grid import LocalGrid
 from lipnode.node.cell import operators
-from lipnode.node.cell.fitness import Arena, Contest, pair_losses
+from lipnode.node.cell.fitness import AllPairsFitness, InferenceStack, pair_losses
 from lipnode.node.config.loading import load_config, presets
 from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.data.synthetic import RING8
 from lipnode.node.errors import DamagedError
 from lipnode.node.gan.augmentation import distort, nudge
+from lipnode.node.gan.batch import Batch
 from lipnode.node.mixture import file
-from testbed.bench import Bench
 
 SMALL = {
     "dataset": "ring8",
@@ -31,11 +32,11 @@ SHAPES = {
 
 @pytest.fixture(scope="module")
 def make(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bench")
+    folder = tmp_path_factory.mktemp("grid")
 
     def build(preset="ring8", changes=None, **options):
         overrides = [f"{key}={value}" for key, value in (SMALL | (changes or {})).items()]
-        return Bench(folder, load_config(preset, overrides), **options)
+        return LocalGrid(folder, load_config(preset, overrides), **options)
 
     return build
 
@@ -47,18 +48,18 @@ def modes_found(samples, radius=0.25):
 
 @pytest.mark.parametrize("preset", [name for name in presets() if name.startswith("paper-")])
 def test_each_published_method_does_what_sets_it_apart(make, device, preset):
-    bench = make(preset, {"samples_per_generation": 2000}, device=device)
-    outcomes = bench.advance(4)
+    grid = make(preset, {"samples_per_generation": 2000}, device=device)
+    outcomes = grid.advance(4)
     inherits = any(outcome.parents != [outcome.cell.number] * 2 for outcome in outcomes)
-    mutates = any(cell.pair.generator.rate != 2e-4 for cell in bench.cells)
+    mutates = any(cell.pair.generator.learning_rate != 2e-4 for cell in grid.cells)
     assert inherits == mutates == (preset not in ("paper-spagan", "paper-independent"))
     assert len({outcome.loss for outcome in outcomes}) == (3 if preset == "paper-mustangs" else 1)
-    shares = [set(bench.resources.share(cell).rows.tolist()) for cell in (0, 1)]
+    shares = [set(grid.resources.share(cell).rows.tolist()) for cell in (0, 1)]
     assert (len(shares[0]), shares[0] == shares[1]) == (
         (50_000, False) if preset == "paper-dieting" else (100_000, True)
     )
-    cells = {member.cell for member in bench.mixture().manifest.members}
-    assert any(cells == {cell, *bench.resources.plan.neighbours(cell)} for cell in range(4))
+    cells = {member.cell for member in grid.mixture().manifest.members}
+    assert any(cells == {cell, *grid.resources.plan.neighbours(cell)} for cell in range(4))
 
 
 def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between_cells(
@@ -70,17 +71,17 @@ def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between
         "evolution.mutation.bound": 10,
     }
     changes |= {"training.centred": False, "training.weight_decay": 0}
-    bench = make(
+    grid = make(
         changes=changes | {"evolution.exchange": False, "evolution.selection": False}, device=device
     )
-    before, rates = bench.cells, set()
-    for old, outcome in zip(before, bench.step(), strict=True):
+    before, rates = grid.cells, set()
+    for old, outcome in zip(before, grid.step(), strict=True):
         for was, now in zip(old.pair[:2], outcome.cell.pair[:2], strict=True):
             # Adam's first step moves each weight by exactly the rate.
             assert (now.weights - was.weights).abs().max().item() == pytest.approx(
-                now.rate, rel=1e-3
+                now.learning_rate, rel=1e-3
             )
-            rates.add(now.rate)
+            rates.add(now.learning_rate)
     assert len(rates) == 8
 
 
@@ -91,29 +92,32 @@ def test_a_mutated_rate_is_the_step_that_the_optimiser_takes_and_differs_between
 def test_a_ruined_cell_recovers_from_its_neighbours(make, preset, changes):
     scores = {}
     for exchange in (True, False):
-        bench = make(
+        grid = make(
             preset,
             SHAPES | changes | {"evolution.exchange": exchange, "evolution.selection": exchange},
         )
-        bench.advance(5)
-        bench.ruin(0)
-        outcomes = [outcome for _ in range(3) for outcome in bench.step([0])]
+        grid.advance(5)
+        grid.ruin(0)
+        outcomes = [outcome for _ in range(3) for outcome in grid.step([0])]
         assert any(outcome.parents[0] != 0 for outcome in outcomes) == exchange
         scores[exchange] = outcomes[-1].cell.score
-        assert not exchange or scores[True] < 2 * max(cell.score for cell in bench.cells[1:])
+        assert not exchange or scores[True] < 2 * max(cell.score for cell in grid.cells[1:])
     assert scores[True] < 0.7 * scores[False]
 
 
 def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
-    bench = make(
+    grid = make(
         changes={"grid": "1x8", "samples_per_generation": 200}, device=device, stacked=False
     )
-    outcomes = bench.step()
+    outcomes = grid.step()
     assert sum(outcome.parents[0] != outcome.cell.number for outcome in outcomes) == 7
-    recipe, latents = bench.resources.recipe, torch.randn(1, 500, 4, device=device)
-    origins = torch.stack([bench.resources.origin(cell) for cell in range(8)])
+    recipe, latents = grid.resources.recipe, torch.randn(1, 500, 4, device=device)
+    origins = torch.stack([grid.resources.origin(cell) for cell in range(8)])
     means = torch.cat(
-        [Arena(recipe, 1).draw([cell.pair.average], latents).mean(1) for cell in bench.cells]
+        [
+            InferenceStack(recipe, 1).draw([cell.pair.average], latents).mean(1)
+            for cell in grid.cells
+        ]
     )
     assert torch.cdist(means, origins).argmin(1).tolist() == list(range(8))
 
@@ -145,7 +149,7 @@ def test_the_guards_against_memorising_follow_from_a_cells_share(
     make, changes, weight_decay, centred, augmentation
 ):
     recipe = make(changes=changes).resources.recipe
-    assert (recipe.weight_decay, recipe.centred, recipe.augmentation) == (
+    assert (recipe.training.weight_decay, recipe.centred, recipe.augmentation) == (
         weight_decay,
         centred,
         augmentation,
@@ -170,7 +174,7 @@ def test_the_images_preset_paces_itself_by_the_network(tmp_path, side, overrides
         tmp_path / "x.npy",
         np.random.default_rng(0).integers(256, size=(20, side, side), dtype=np.uint8),
     )
-    config = Bench(
+    config = LocalGrid(
         tmp_path, load_config("images", ["scorer=random", *overrides]), tmp_path / "x.npy"
     ).resources.config
     training = config.training
@@ -183,39 +187,39 @@ def test_the_images_preset_paces_itself_by_the_network(tmp_path, side, overrides
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):
-    bench = make(changes={"niches": 1, "mixture.snapshots": 0, "samples_per_generation": 200})
-    bench.step()
-    layout, scaling = bench.resources.recipe.generator, bench.resources.dataset.scaling
+    grid = make(changes={"niches": 1, "mixture.snapshots": 0, "samples_per_generation": 200})
+    grid.step()
+    layout, scaling = grid.resources.recipe.generator, grid.resources.dataset.scaling
     for number, mode in enumerate(RING8[::2]):
         row = torch.zeros(layout.size)
         layout.views(row)["4.bias"].copy_(scaling.to_network(torch.tensor(mode)))
-        cell = bench.cells[number]
-        bench._history[number] = [cell._replace(pair=cell.pair._replace(average=row))]
-    shares = modes_found(bench.mixture().sample(4000, seed=0), radius=0.01)
+        cell = grid.cells[number]
+        grid.put(cell._replace(pair=cell.pair._replace(average=row)))
+    shares = modes_found(grid.mixture().sample(4000, seed=0), radius=0.01)
     assert (shares[::2].sum(), shares[::2].min() > 0.15) == (pytest.approx(1), True)
 
 
 def test_without_labels_a_niche_keeps_its_size_though_its_samples_pass_for_another_class(make):
-    bench = make(
+    grid = make(
         changes=SHAPES | {"scorer": "random", "samples_per_generation": 500, "mixture.snapshots": 0}
     )
-    bench.step()
-    plan, members = bench.resources.plan, bench.mixture().manifest.members
+    grid.step()
+    plan, members = grid.resources.plan, grid.mixture().manifest.members
     assert [member.weight for member in members] == pytest.approx(
         [plan.niche(m.cell).size for m in members], rel=0.25
     )
 
 
 def test_a_cell_with_no_neighbours_keeps_improving_under_selection(make):
-    bench = make("paper-lipizzaner", {"grid": "1x1", "training.learning_rate": 2e-3})
-    outcomes = bench.advance(15)
+    grid = make("paper-lipizzaner", {"grid": "1x1", "training.learning_rate": 2e-3})
+    outcomes = grid.advance(15)
     assert outcomes[-1].cell.pair.generator.steps == 15 * 100
     assert min(outcome.cell.score for outcome in outcomes[-3:]) < outcomes[0].cell.score / 2
 
 
 def test_niches_cover_the_ring_with_neighbours_side_by_side(make, device):
-    bench = make(changes={"grid": "1x8"}, device=device)
-    resources = bench.resources
+    grid = make(changes={"grid": "1x8"}, device=device)
+    resources = grid.resources
     centres = [
         resources.dataset.samples[resources.share(cell).rows].median(0).values.cpu().numpy()
         for cell in range(8)
@@ -223,16 +227,16 @@ def test_niches_cover_the_ring_with_neighbours_side_by_side(make, device):
     assert sorted(np.linalg.norm(np.array(centres)[:, None] - RING8, axis=2).argmin(1)) == list(
         range(8)
     )
-    bench.advance(6)
-    assert modes_found(bench.mixture().sample(4000, seed=0)) == pytest.approx(1 / 8, abs=0.04)
+    grid.advance(6)
+    assert modes_found(grid.mixture().sample(4000, seed=0)) == pytest.approx(1 / 8, abs=0.04)
 
 
 def test_spare_cells_share_a_niche_and_average_only_within_it(make):
-    bench = make(changes={"niches": 2, "samples_per_generation": 1000}, stacked=True)
-    bench.advance(3)
+    grid = make(changes={"niches": 2, "samples_per_generation": 1000}, stacked=True)
+    grid.advance(3)
     niches, weights = (
-        bench.resources.plan.cell_niches,
-        [cell.pair.generator.weights for cell in bench.cells],
+        grid.resources.plan.cell_niches,
+        [cell.pair.generator.weights for cell in grid.cells],
     )
     assert sorted(niches) == [0, 0, 1, 1]
     for cell in range(1, 4):
@@ -240,45 +244,45 @@ def test_spare_cells_share_a_niche_and_average_only_within_it(make):
 
 
 def test_a_checkpoint_goes_on_exactly_as_the_cell_would_have(make, device):
-    bench = make(
+    grid = make(
         "paper-lipizzaner",
         {"grid": "1x1", "training.average_decay": 0.9, "samples_per_generation": 2000},
         device=device,
     )
-    bench.advance(2)
-    restored = bench.serializer.restore(bench.serializer.checkpoint(bench.cells[0], ()))
-    (expected,) = bench.step()
-    bench.tenants[0].cell = restored
-    (again,) = bench.step()
+    grid.advance(2)
+    restored = grid.serializer.restore(grid.serializer.checkpoint(grid.cells[0], ()))
+    (expected,) = grid.step()
+    grid.put(restored)
+    (again,) = grid.step()
     torch.testing.assert_close(again.cell.pair, expected.cell.pair, rtol=0, atol=0)
     assert again.cell.position == expected.cell.position == 6000
 
 
 def test_a_neighbours_weights_are_checked_before_use(make):
-    bench, wider = make(), make(changes={"network.width": 33})
-    centre = bench.cells[1].centre
+    grid, wider = make(), make(changes={"network.width": 33})
+    centre = grid.cells[1].centre
     assert torch.equal(
-        bench.serializer.read_centre(bench.serializer.publish(centre), 1).generator.weights,
+        grid.serializer.read_centre(grid.serializer.publish(centre), 1).generator.weights,
         centre.generator.weights,
     )
     poisoned = centre._replace(
         generator=centre.generator._replace(weights=centre.generator.weights * torch.nan)
     )
     for blob, complaint in [
-        (bench.serializer.publish(bench.cells[2].centre), "cell 2"),
-        (bench.serializer.publish(poisoned), "not finite"),
+        (grid.serializer.publish(grid.cells[2].centre), "cell 2"),
+        (grid.serializer.publish(poisoned), "not finite"),
         (wider.serializer.publish(wider.cells[1].centre), "shapes"),
     ]:
         with pytest.raises(DamagedError, match=complaint):
-            bench.serializer.read_centre(blob, 1)
+            grid.serializer.read_centre(blob, 1)
 
 
 def test_an_exported_generator_draws_what_the_cell_draws(make):
-    bench = make(changes={"network.batch_norm": True, "grid": "1x1"})
-    cell = bench.advance(2)[-1].cell
-    exported = file.load(bench.blobs.path(bench.serializer.snapshot(cell).generator))
+    grid = make(changes={"network.batch_norm": True, "grid": "1x1"})
+    cell = grid.advance(2)[-1].cell
+    exported = file.load(grid.blobs.path(grid.serializer.snapshot(cell).generator))
     latents = torch.randn(1, 5000, 4)
-    expected = Arena(bench.resources.recipe, 1).draw([cell.pair.average], latents)[0]
+    expected = InferenceStack(grid.resources.recipe, 1).draw([cell.pair.average], latents)[0]
     assert (exported.generators[0](latents[0]) - expected).norm() < 0.1 * expected.norm()
 
 
@@ -286,11 +290,13 @@ def test_an_exported_generator_draws_what_the_cell_draws(make):
     ("mode", "combine"), [("average", np.mean), ("worst", np.max), ("best", np.min)]
 )
 def test_fitness_is_all_pairs_however_uneven_the_stack(make, mode, combine):
-    bench = make("paper-lipizzaner")
-    recipe, centres = bench.resources.recipe, [cell.centre for cell in bench.cells]
+    grid = make("paper-lipizzaner")
+    recipe, centres = grid.resources.recipe, [cell.centre for cell in grid.cells]
     real, latents = torch.randn(2, 50, 2), torch.randn(2, 50, 4)
     contest, hoods = (
-        Contest(Arena(recipe, 2), Evolution(fitness=mode, measure="bce"), real, latents),
+        AllPairsFitness(
+            InferenceStack(recipe, 2), Evolution(fitness=mode, measure="bce"), Batch(real), latents
+        ),
         [centres[:3], centres[2:3]],
     )
     contest.enter(*([[each[side] for each in hood] for hood in hoods] for side in (2, 3)))

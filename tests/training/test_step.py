@@ -11,10 +11,12 @@ from lipnode.node.config.loading import load_config
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset, Scaling
 from lipnode.node.gan.adam import NetworkState
+from lipnode.node.gan.architecture import Facts
 from lipnode.node.gan.losses import LOSSES, WGAN_CLIP
 from lipnode.node.gan.products import use_fastest
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Pair, Trainer, TrainingInput
+from lipnode.node.resolver import resolve_config
 
 BATCH, STEPS = 16, 4
 SPACE = Space(shape=(8, 8, 3))
@@ -45,12 +47,15 @@ def prepare(device, *overrides, precision="fp32"):
         dtype=torch.uint8,
         generator=torch.Generator().manual_seed(0),
     )
-    return Recipe.of(config, SPACE, device), Dataset(
-        SPACE, samples, None, Scaling(SPACE, device)
-    ).serving(device)
+    space = SPACE.model_copy(update={"classes": ("a", "b", "c")})
+    if not config.network.conditional:
+        space = SPACE
+    config = resolve_config(config, Facts(space, samples=10**9))
+    dataset = Dataset(space, samples, torch.arange(len(samples)) % 3, Scaling(space, device))
+    return Recipe.of(config, space, device), dataset.serving(device)
 
 
-def lesson(recipe, seed, rate=1e-3, loss=0):
+def training_input(recipe, seed, rate=1e-3, loss=0):
     layouts = (recipe.generator, recipe.discriminator)
     sides = [NetworkState.starting(layout.fresh(seed, recipe.device), rate) for layout in layouts]
     rivals = [
@@ -85,7 +90,7 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
     origin = torch.linspace(-1, 1, SPACE.size, device=device).view(SPACE.network_shape) * (
         kind == "perceptron"
     )
-    given = lesson(recipe, 0)._replace(origin=origin)
+    given = training_input(recipe, 0)._replace(origin=origin)
     (trained,) = Trainer(recipe, dataset, 1).train([given])
 
     layouts = (recipe.generator, recipe.discriminator)
@@ -130,7 +135,8 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
     [
         [],
         ["network.kind=dcgan"],
-        ["training.opponent=random"],
+        ["network.kind=residual", "network.conditional=true"],
+        ["training.opponent=random", "network.conditional=true"],
         ["training.loss=[minimax, wgan, relativistic]"],
         ["training.loss=[began, began, began]"],
     ],
@@ -138,13 +144,13 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
 )
 def test_a_stack_trains_each_cell_as_it_would_train_alone(device, overrides):
     recipe, dataset = prepare(device, *overrides)
-    lessons = [
-        lesson(recipe, seed, 1e-3 * (1 + seed), seed % len(recipe.training.loss))
+    inputs = [
+        training_input(recipe, seed, 1e-3 * (1 + seed), seed % len(recipe.training.loss))
         for seed in range(3)
     ]
     stack, single = Trainer(recipe, dataset, 3), Trainer(recipe, dataset, 1, capture=False)
-    stack.train(lessons[::-1])  # Nothing may linger from the cells that had the rows before.
-    for given, together in zip(lessons, stack.train(lessons), strict=True):
+    stack.train(inputs[::-1])  # Nothing may linger from the cells that had the rows before.
+    for given, together in zip(inputs, stack.train(inputs), strict=True):
         (alone,) = single.train([given])
         assert_moved_alike(movement(given.pair, together.pair), movement(given.pair, alone.pair))
         assert_moved_alike(
@@ -176,7 +182,7 @@ def test_bf16_follows_fp32(device, kind):
     moved = []
     for precision in ("bf16", "fp32"):
         recipe, dataset = prepare(device, f"network.kind={kind}", precision=precision)
-        given = lesson(recipe, 0)
+        given = training_input(recipe, 0)
         moved.append(movement(given.pair, Trainer(recipe, dataset, 1).train([given])[0].pair))
     assert torch.cosine_similarity(*moved, dim=0) > 0.9
 
@@ -186,8 +192,8 @@ def test_every_loss_trains_in_a_stack(device, loss):
     recipe, dataset = prepare(
         device, f"training.loss={loss}", "network.kind=dcgan", precision="auto"
     )
-    lessons = [lesson(recipe, seed) for seed in range(2)]
-    for given, trained in zip(lessons, Trainer(recipe, dataset, 2).train(lessons), strict=True):
+    inputs = [training_input(recipe, seed) for seed in range(2)]
+    for given, trained in zip(inputs, Trainer(recipe, dataset, 2).train(inputs), strict=True):
         assert (
             0 < (trained.pair.generator.weights - given.pair.generator.weights).abs().max() < 0.01
         )
@@ -197,7 +203,7 @@ def test_every_loss_trains_in_a_stack(device, loss):
 def test_an_interrupted_generation_says_how_far_it_got(device):
     recipe, dataset = prepare(device)
     recipe = recipe.__class__(**{**vars(recipe), "steps": 48})
-    given = lesson(recipe, 0)
+    given = training_input(recipe, 0)
     (trained,) = Trainer(recipe, dataset, 1).train(
         [given._replace(rows=given.rows.repeat(12))], lambda: True
     )
