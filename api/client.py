@@ -111,6 +111,14 @@ class Client:
         """Whole lines of this node's log of a run, from a byte offset on."""
         return self.read(f"/runs/{run_id}/log?offset={offset}")
 
+    def node_log(self, run_id: str, node: str, offset: int) -> bytes:
+        """The same of any live node's log, which this daemon passes on."""
+        return self.read(f"/runs/{run_id}/log?node={node}&offset={offset}")
+
+    def rows(self, blob: str, numbers: bytes, start: int, width: int) -> bytes:
+        """Rows of a packed dataset that this node holds: see `store.rows.gather`."""
+        return self.read(f"/blobs/{blob}/rows?start={start}&width={width}", "POST", numbers)
+
     def whole_log(self, run_id: str) -> bytes:
         """Every reachable node's lines of a run's log, merged."""
         return self.read(f"/runs/{run_id}/log?scope=cluster")

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from lipnode.api import results, run_folder, runs
+from lipnode.api import account, results, run_folder, runs
 from lipnode.api.client import Client
 from lipnode.api.results import Delivery
 from lipnode.api.run_folder import PICTURE, Owner, RunFolder
@@ -22,6 +22,7 @@ _POLL_SECONDS = 0.2
 _SERVING_POLL_SECONDS = 0.5
 _IDLE_POLL_SECONDS = 1
 _PICTURE_SECONDS = 10
+_ACCOUNT_SECONDS = 3
 # How long every node must have given up before the run has failed: another may be about to join.
 _FAILURE_SECONDS = 3
 # How long a run may have ended without any reachable node holding its mixture.
@@ -49,12 +50,18 @@ class FolderWriter:
         self._plans: dict[str, Plan] = {}
         self._log_offset = 0
         self._next_picture = 0.0
+        self._next_account = 0.0
 
     def update(self, status: Status, run: RunStatus) -> None:
-        """Writes the description, the new lines of the log and, now and then, the picture."""
-        if not (run["plan"] and run["scorer"]) or run["result"]:
+        """Writes the description, the new lines of the log and, now and then, the rest."""
+        if not (run["plan"] and run["scorer"]) or run["state"] == "done":
             return
         folder = self._folder_of(run)
+        if has_ended(run) or time.monotonic() > self._next_account:
+            self._next_account = time.monotonic() + _ACCOUNT_SECONDS
+            account.save(folder.path, status)
+        if run["result"]:
+            return
         if run["plan"] not in self._plans:
             self._plans[run["plan"]] = Plan.parse(self.client.blob(run["plan"]))
         plan = self._plans[run["plan"]]
@@ -81,7 +88,11 @@ class FolderWriter:
                 )
             time.sleep(_IDLE_POLL_SECONDS)
             stored = runs.find(self.client, run["id"])
-        delivery = results.deliver(self.client, stored, stored.result, self._folder_of(run))
+        folder = self._folder_of(run)
+        delivery = results.deliver(self.client, stored, stored.result, folder)
+        status = self.client.status(run["id"])
+        if status["run"] and status["run"]["result"]:
+            account.save(folder.path, status)
         agreement = "as agreed earlier"
         if held := run["result"]:
             agreement = f"agreed by {held['agreed_by']} of {held['members']}"

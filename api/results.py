@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from lipnode.api import run_folder, runs
+from lipnode.api import account, run_folder, runs
 from lipnode.api.client import Client
 from lipnode.api.run_folder import GENERATORS, PICTURE, RunFolder
 from lipnode.api.runs import Source
@@ -96,6 +96,9 @@ def deliver(source: Source, stored: StoredRun, result: Result, folder: RunFolder
     folder.write(PICTURE, source.blob(result.picture))
     known = {each.mixture for each in stored.results.values()}
     mixture = folder.write_mixture(source.blob(result.mixture), replaceable=known)
+    if stored.run.done:
+        ended = account.of_stored(stored, plan, source.checkpoints(stored.run.id))
+        account.save(folder.path, account.without_nodes(ended))
     if lost := plan.grid.size - result.cells:
         logger.warning("this mixture is not whole: %d of %d cells were lost", lost, plan.grid.size)
     return Delivery(mixture, folder.path / PICTURE, plan)
@@ -121,10 +124,3 @@ def previews(source: Source, run_id: str, plan: Plan) -> bytes:
 
     found = {each.cell: source.blob(each.preview) for each in source.checkpoints(run_id)}
     return pictures.to_png(pictures.torus(found, plan.grid, plan.cell_niches))
-
-
-class Cluster(NamedTuple):
-    client: Client
-
-    def previews(self, run_id: str, plan: Plan) -> bytes:
-        return previews(self.client, run_id, plan)

@@ -85,7 +85,7 @@ def service(kind: str | None, install: bool) -> None:
     logger.info("Now run:\n  %s", "\n  ".join(steps))
 
 
-@node_options.reaching
+@node_options.using
 @click.command()
 @click.argument("folder", type=PATH, required=False)
 @click.option(
@@ -95,16 +95,20 @@ def service(kind: str | None, install: bool) -> None:
     help="The port, on loopback. [default: a free one]",
 )
 def dashboard(options: NodeOptions, folder: Path | None, port: int) -> None:
-    """Serve a page that shows the cluster's run, or the run in FOLDER."""
-    from lipnode.cli.dashboard import feeds, server
+    """Serve a page that shows the cluster, or the run in FOLDER."""
+    from lipnode.cli.dashboard.board import Board
+    from lipnode.cli.dashboard.cluster_feed import ClusterFeed
+    from lipnode.cli.dashboard.folder_feed import FolderFeed
+    from lipnode.cli.dashboard.server import Dashboard
 
-    feed = feeds.FolderFeed(folder) if folder else feeds.ClusterFeed(options)
-    with server.Dashboard(feed, port) as served:
-        click.echo(served.url)
+    board = Board(FolderFeed(folder) if folder else ClusterFeed(options))
+    with Dashboard(board, port) as server:
+        click.echo(server.url)
         logger.info(
             "Open that address in a browser on this machine, or through `ssh -L`. Ctrl-C ends it."
         )
-        served.serve_forever()
+        board.read_ahead()
+        server.serve_forever()
 
 
 COMMANDS = [pause, resume, doctor, service, dashboard]

@@ -1,18 +1,29 @@
-"""Serves the page on loopback. Other users of the machine can reach the port, so every path starts with a secret."""
+"""Serves the page on loopback.
 
+Other users of the machine can reach the port, so every path starts with a secret.
+"""
+
+import hashlib
 import json
 import secrets
-import threading
+import sys
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
-from lipnode.cli.dashboard.feeds import Feed
+from lipnode.cli.dashboard.board import Board
+from lipnode.cli.dashboard.feed import Subject
 from lipnode.node.errors import InputError, NodeError
 
-_FILES = {
-    "": ("index.html", "text/html"),
-    "page.js": ("page.js", "text/javascript"),
-    "page.css": ("page.css", "text/css"),
+_PAGE = Path(__file__).with_name("page")
+_TEXT = "text/plain; charset=utf-8"
+_KINDS = {
+    ".html": "text/html; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".svg": "image/svg+xml",
 }
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
@@ -22,9 +33,23 @@ _HEADERS = {
 }
 
 
+class Answer(NamedTuple):
+    body: bytes
+    kind: str
+    code: HTTPStatus = HTTPStatus.OK
+
+
 class Dashboard(ThreadingHTTPServer):
-    def __init__(self, feed: Feed, port: int) -> None:
-        self.feed, self.token, self.lock = feed, secrets.token_urlsafe(24), threading.Lock()
+    # A browser asks for the page's modules all at once.
+    request_queue_size = 64
+
+    def __init__(self, board: Board, port: int) -> None:
+        self.board, self.token = board, secrets.token_urlsafe(24)
+        self.files = {
+            path.relative_to(_PAGE).as_posix(): path
+            for path in _PAGE.rglob("*")
+            if path.suffix in _KINDS
+        }
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -36,45 +61,69 @@ class Dashboard(ThreadingHTTPServer):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_port}/{self.token}/"
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A tab that is closed breaks its connections, which is no fault."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+    def answer(self, name: str, query: dict[str, str]) -> Answer:
+        if path := self.files.get(name or "index.html"):
+            return Answer(path.read_bytes(), _KINDS[path.suffix])
+        if name == "state.json":
+            return _json(self.board.state(query.get("run")))
+        return self._about_run(name, query["run"], query)
+
+    def _about_run(self, name: str, run_id: str, query: dict[str, str]) -> Answer:
+        board, feed = self.board, self.board.feed
+        subject = Subject(int(query["cell"]) if "cell" in query else None, query.get("class"))
+        match name:
+            case "details.json":
+                return _json(board.watch(run_id).details())
+            case "samples.json":
+                return _json(board.watch(run_id).gallery.describe(subject))
+            case "samples.png":
+                picture = board.watch(run_id).gallery.picture(subject, query["name"])
+                return Answer(picture, "image/png")
+            case "preview.png":
+                return Answer(feed.picture(board.account(run_id)), "image/png")
+            case "mixture.safetensors" if key := feed.mixture_key(board.account(run_id)):
+                return Answer(feed.generators(key), "application/octet-stream")
+        raise KeyError(name)
+
 
 class _Handler(BaseHTTPRequestHandler):
     server: Dashboard
-    timeout = 30
+    timeout = 60
 
     def do_GET(self) -> None:
-        token, slash, name = self.path.partition("?")[0][1:].partition("/")
+        path, _, query = self.path.partition("?")
+        token, slash, name = path[1:].partition("/")
         if not (slash and secrets.compare_digest(token.encode(), self.server.token.encode())):
-            return self._send(
-                403, "text/plain", b"Open the whole address that `lipnode dashboard` printed."
-            )
-        if name in _FILES:
-            return self._send(
-                200,
-                _FILES[name][1],
-                (files("lipnode.cli.dashboard") / _FILES[name][0]).read_bytes(),
-            )
+            advice = b"Open the whole address that `lipnode dashboard` printed."
+            return self._send(Answer(advice, _TEXT, HTTPStatus.FORBIDDEN))
         try:
-            with self.server.lock:
-                if name == "run.json":
-                    return self._send(
-                        200, "application/json", json.dumps(self.server.feed.describe()).encode()
-                    )
-                picture = self.server.feed.picture() if name == "samples.png" else None
+            answer = self.server.answer(name, dict(parse_qsl(query)))
+        except (KeyError, ValueError, FileNotFoundError):
+            answer = Answer(b"There is no such thing here.", _TEXT, HTTPStatus.NOT_FOUND)
         except (InputError, NodeError) as error:
-            return self._send(503, "text/plain", str(error).encode())
-        self._send(200, "image/png", picture) if picture else self._send(404, "text/plain", b"")
+            answer = Answer(str(error).encode(), _TEXT, HTTPStatus.SERVICE_UNAVAILABLE)
+        self._send(answer)
 
     def log_message(self, *arguments: object) -> None:
-        """Request lines hold the secret."""
+        """Logs nothing, since request lines hold the secret."""
 
-    def _send(self, code: int, kind: str, body: bytes) -> None:
-        self.send_response(code)
-        kind += "; charset=utf-8" if kind.startswith("text/") else ""
-        for name, value in {
-            **_HEADERS,
-            "Content-Type": kind,
-            "Content-Length": str(len(body)),
-        }.items():
-            self.send_header(name, value)
+    def _send(self, answer: Answer) -> None:
+        """Leaves out a body that the page says it has already."""
+        tag = f'"{hashlib.sha256(answer.body).hexdigest()[:16]}"'
+        if answer.code == HTTPStatus.OK and self.headers["If-None-Match"] == tag:
+            answer = Answer(b"", answer.kind, HTTPStatus.NOT_MODIFIED)
+        self.send_response(answer.code)
+        about_body = {"Content-Type": answer.kind, "Content-Length": len(answer.body), "ETag": tag}
+        for name, value in (_HEADERS | about_body).items():
+            self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(answer.body)
+
+
+def _json(value: object) -> Answer:
+    return Answer(json.dumps(value, separators=(",", ":")).encode(), "application/json")

@@ -16,7 +16,6 @@ import pytest
 
 import lipnode
 from lipnode.api import run_folder
-from lipnode.cli.dashboard.feeds import FolderFeed
 from lipnode.node.store import log
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -43,7 +42,6 @@ def pictures(lab):
 def test_a_finished_run_opens_and_is_extended(table):
     samples = lipnode.load(table.out).sample(4, seed=0)
     np.testing.assert_allclose(samples, np.load(table.home / "samples.npy"), rtol=1e-4)
-    assert FolderFeed(table.out).describe()["frames"] == [1]
 
     stored = table.mixture
     table.run("result", "--all", "--out", "again")

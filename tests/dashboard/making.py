@@ -1,5 +1,9 @@
 """Statuses and log lines, as a daemon gives them."""
 
+import json
+
+from lipnode.api import account
+
 RUN = "a" * 12
 
 
@@ -36,10 +40,12 @@ def run(cells=(), **changes):
         "id": RUN,
         "name": "first",
         "request": "0" * 64,
+        "training": "2" * 12,
         "plan": "1" * 64,
         "state": "training",
         "waiting": "",
         "failure": "",
+        "failure_cause": None,
         "grid": [1, len(cells)],
         "generations": None,
         "time_limit": 600,
@@ -49,8 +55,33 @@ def run(cells=(), **changes):
         "scorer": "fourier-0123456789ab",
         "cells": list(cells),
         "result": None,
+        "submitted_here": False,
     } | changes
 
 
 def status(nodes, run=None, queue=()):
-    return {"version": 1, "nodes": list(nodes), "run": run, "queue": list(queue), "events": []}
+    return account.without_nodes(run) | {"nodes": list(nodes), "queue": list(queue)}
+
+
+def line(cell, generation, score, by, time=None, **changes):
+    entry = {
+        "cell": cell,
+        "generation": generation,
+        "niche": cell,
+        "loss": "non-saturating",
+        "losses": {"generator": 0.6931471805599453, "discriminator": 1.3862943611198906},
+        "learning_rates": {"generator": 0.0024002175555230, "discriminator": 0.0017563468095733},
+        "parent": {"generator": cell, "discriminator": cell},
+        "score": score,
+        "scorer": "fourier-0123456789ab",
+        "score_samples": 50,
+        "samples": 64,
+        "seconds": 0.0247,
+        "training_seconds": 0.0111,
+        "diverged": False,
+        "node": by["name"],
+        "machine": by["machine"],
+        "time": time or generation,
+        "version": 1,
+    }
+    return json.dumps(entry | changes).encode() + b"\n"

@@ -1,16 +1,12 @@
-"""The dashboard, metrics, TensorBoard, the terminal panel and `doctor`."""
+"""Metrics, TensorBoard, the terminal panel and `doctor`."""
 
-import contextlib
 import io
 import re
-import shutil
 import socket
 import subprocess
-import urllib.error
 import urllib.request
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from rich.console import Console
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -21,23 +17,11 @@ from testbed.lab import LIPNODE, endless, wait_for
 SLY = "<img src=x onerror=alert(1)>[red]"
 
 
-@contextlib.contextmanager
-def dashboard(node, *arguments):
-    with subprocess.Popen(
-        [*LIPNODE, "dashboard", *arguments], env=node.environment, stdout=subprocess.PIPE, text=True
-    ) as served:
-        try:
-            yield served.stdout.readline().strip()
-        finally:
-            served.kill()
-
-
 def fetch(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
         return response.read().decode()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_a_run_can_be_watched_live_and_afterwards(lab):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         metrics = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -57,39 +41,8 @@ def test_a_run_can_be_watched_live_and_afterwards(lab):
     assert f"{SLY}: 1 CPU core, 4 cells" in console.file.getvalue()
     assert len(re.findall(r"niche \d, gen \d", console.file.getvalue())) == 4
 
-    with sync_playwright() as driver:
-        page, errors, requests = (
-            driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
-            [],
-            [],
-        )
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        expect.set_options(timeout=30_000)
-        with dashboard(node) as url:
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                fetch(url[:-2] + "/run.json")
-            page.goto(url)
-            expect(page.locator("#torus g")).to_have_count(4)
-            expect(page.locator("#nodes")).to_contain_text(SLY)
-            expect(page.locator("#samples")).to_be_visible()
-            assert page.locator("img").count() == 1
-            assert all(request.startswith((url, url.rsplit("/", 2)[0])) for request in requests)
-            node.run("stop")
-            node.succeeds()
-            expect(page.locator("#trouble")).to_contain_text("Not up to date")
-        with dashboard(node, node.out) as url:
-            page.goto(url)
-            expect(page.locator("#members progress").first).to_be_visible()
-            page.locator("#frame").fill("0")
-            expect(page.locator("#generation")).to_have_text("generation 1")
-            assert float(page.locator("#torus g text").first.text_content()) == pytest.approx(
-                node.log[0]["score"], rel=0.06
-            )
-            page.locator("#torus g").nth(3).click()
-            expect(page.locator("#chosen")).to_contain_text("cell 3")
-        assert errors == []
-
+    node.run("stop")
+    node.succeeds()
     events = EventAccumulator(str(node.out / "tensorboard/cell-000")).Reload().Scalars("fid")
     assert [event.value for event in events] == pytest.approx(
         [entry["score"] for entry in node.log if entry["cell"] == 0]
