@@ -38,6 +38,8 @@ class Painter:
         # Training may need this machine's other cores.
         torch.set_num_threads(1)
         self._feed = feed
+        # The classes that can be asked for, once something has been drawn.
+        self.classes: tuple[str, ...] = ()
         self._real: RealSamples | None = None
         self._why_no_data = ""
         try:
@@ -53,16 +55,17 @@ class Painter:
         mixture = self._mixture(moment, subject)
         space = mixture.manifest.space
         made = mixture.sample(_PICTURES if space.is_image else _ROWS, _SEED).numpy()
-        real = self._real.some(len(made), subject.cell) if self._real else None
+        real = self._real_samples(subject, len(made))
         facts: dict[str, Any] = {"whyNoData": self._why_no_data}
         if not space.is_image:
             return _named(facts, {"plot": _plot(real, made, space)})
         images = {"made": _strip(made, space)}
         facts["tile"] = {"width": space.shape[1], "height": space.shape[0]}
-        if self._real and real is not None:
+        if real is not None:
+            images["real"] = _strip(real, space)
+        if self._real:
             searched = len(self._real.searched)
             count = min(_NEIGHBOURS, searched)
-            images["real"] = _strip(real, space)
             images["nearest"] = _strip(self._real.nearest(made, count), space)
             facts["neighbours"] = {"count": count, "searched": searched, "of": self._real.count}
         return _named(facts, images)
@@ -74,7 +77,18 @@ class Painter:
             parts = [each for each in members if each[0].manifest.members[0].cell == subject.cell]
             if not parts:
                 raise InputError(f"the mixture has no generator of cell {subject.cell}")
-        return combine(parts)
+        mixture = combine(parts)
+        self.classes = mixture.classes
+        return mixture if subject.class_name is None else mixture.only([subject.class_name])
+
+    def _real_samples(self, subject: Subject, count: int) -> NDArray[Any] | None:
+        if self._real is None:
+            return None
+        if subject.class_name is None:
+            rows = self._real.of_cell(subject.cell)
+        else:
+            rows = self._real.of_class(self.classes.index(subject.class_name))
+        return self._real.some(rows, count) if len(rows) else None
 
     def _load(self, key: str) -> Mixture:
         with tempfile.NamedTemporaryFile() as file:

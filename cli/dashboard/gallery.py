@@ -34,7 +34,8 @@ class Gallery:
         error = self._preparation.get().error
         if self._painter:
             error = drawing.get().error
-        return {"frames": film.describe(), "error": error}
+        classes = self._painter.classes if self._painter else ()
+        return {"frames": film.describe(), "classes": classes, "error": error}
 
     def picture(self, subject: Subject, name: str) -> bytes:
         return self._film(subject)[0].picture(name)

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from statistics import fmean
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -107,6 +108,7 @@ class History:
         return {
             "generations": generations,
             "cells": columns,
+            "mean": _means([each["score"] for each in columns], len(generations)),
             "mixture": {
                 "generations": [each.generation for each in scores],
                 "scores": [_rounded(each.score) for each in scores],
@@ -166,6 +168,12 @@ def _columns(lines: Sequence[Line | None], machines: Mapping[str, str]) -> dict[
         "parent": [line and line.parent.generator for line in lines],
         "origin": [line and line.origin for line in lines],
     }
+
+
+def _means(scores: Sequence[list[Any]], frames: int) -> list[float | None]:
+    """The cells' mean score in each frame that lacks none, since cells that lag would bend it."""
+    by_frame = zip(*(of_cell for of_cell in scores if any(of_cell)), strict=True)
+    return [None if None in each else _rounded(fmean(each)) for each in by_frame] or [None] * frames
 
 
 def _rounded(number: float | None) -> float | None:

@@ -20,6 +20,7 @@ _SEARCHED_PICTURES = 50_000
 _THUMBNAIL_SIDE = 16
 _PORTION_BYTES = 2**22
 _PORTION_ROWS = 2**12
+_MOST_LABELS = _PORTION_BYTES // 4
 
 Rows = NDArray[np.integer[Any]]
 
@@ -36,10 +37,18 @@ class RealSamples:
         most = min(_SEARCHED_PICTURES, max(1, _SEARCHED_BYTES // self._width))
         self.searched = np.sort(_choice(np.arange(self.count), most))
 
-    def some(self, count: int, cell: int | None) -> NDArray[Any]:
-        """Always the same few, of a cell's niche or of all the data."""
+    def of_cell(self, cell: int | None) -> Rows:
+        """The rows of a cell's niche, or all of them."""
         niche = None if cell is None else self._data.niche(cell)
-        rows = np.frombuffer(niche, "<u4") if niche else np.arange(self.count)
+        return np.frombuffer(niche, "<u4") if niche else np.arange(self.count)
+
+    def of_class(self, label: int) -> Rows:
+        end = self._start + self.count * self._width
+        labels = np.frombuffer(self._read(end, 4 * min(self.count, _MOST_LABELS)), "<i4")
+        return np.flatnonzero(labels == label)
+
+    def some(self, rows: Rows, count: int) -> NDArray[Any]:
+        """Always the same few of these rows."""
         return self.at(_choice(rows, count))
 
     def nearest(self, made: NDArray[Any], count: int) -> NDArray[Any]:

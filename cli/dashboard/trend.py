@@ -1,7 +1,7 @@
 """Whether a run is still improving."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean, median
+from statistics import median
 from typing import Any, Literal, TypedDict
 
 _FEWEST_POINTS = 4
@@ -20,9 +20,9 @@ def trend_of(curves: Mapping[str, Any]) -> Trend | None:
     """By the mixture's curve or, while that is too short, the cells' mean. None if both are."""
     mixture = curves["mixture"]
     of: Literal["mixture", "cells"] = "mixture"
-    change = _change(list(zip(mixture["generations"], mixture["scores"], strict=True)))
+    change = _change(mixture["generations"], mixture["scores"])
     if change is None:
-        of, change = "cells", _change(_mean_curve(curves))
+        of, change = "cells", _change(curves["generations"], curves["mean"])
     if change is None:
         return None
     if abs(change) <= _NOISE:
@@ -30,17 +30,9 @@ def trend_of(curves: Mapping[str, Any]) -> Trend | None:
     return Trend(direction="improving" if change < 0 else "worsening", change=change, of=of)
 
 
-def _mean_curve(curves: Mapping[str, Any]) -> list[tuple[int, float]]:
-    """Only where every scored cell has a score, or cells that lag would bend it."""
-    scored = [cell["score"] for cell in curves["cells"] if any(cell["score"])]
-    return [
-        (generation, fmean(scores))
-        for generation, *scores in zip(curves["generations"], *scored, strict=True)
-        if scores and None not in scores
-    ]
-
-
-def _change(points: Sequence[tuple[int, float]]) -> float | None:
+def _change(generations: Sequence[int], scores: Sequence[float | None]) -> float | None:
+    pairs = zip(generations, scores, strict=True)
+    points = [(generation, score) for generation, score in pairs if score is not None]
     if len(points) < _FEWEST_POINTS:
         return None
     end = points[-1][0]

@@ -52,7 +52,7 @@ function axes(isLogarithmic) {
   const ticks = isLogarithmic ? { splits: logarithmicTicks, filter: (_plot, all) => all } : {};
   return [
     { ...shared, size: 24, space: 60, incrs: WHOLE_STEPS },
-    { ...shared, ...ticks, size: 50, space: 24, values: (_plot, all) => all.map(brief) },
+    { ...shared, ...ticks, size: 56, space: 24, values: (_plot, all) => all.map(brief) },
   ];
 }
 

@@ -27,6 +27,14 @@ const chart = new Chart(byId("mixture-chart"), {
   ],
 });
 
+// Stands in where a run has no curve of its mixture.
+const meanChart = new Chart(byId("mixture-chart"), {
+  title: "The cells' mean FID on their own niches",
+  height: 220,
+  isLogarithmic: true,
+  lines: [{ label: "mean", colour: "--accent", width: 2 }],
+});
+
 function showTrend(run, trend) {
   const words = OPEN_STATES.includes(run.state) ? WHILE_OPEN : ONCE_ENDED;
   setText(byId("trend"), trend ? words[trend.direction] : "No trend yet");
@@ -83,5 +91,7 @@ export function showMixture(run, details) {
   showTrend(run, details?.trend);
   showScore(run, curve, final);
   showCurve(curve, final, details?.generations.at(-1) ?? 0);
+  meanChart.frame.hidden = !(chart.frame.hidden && details?.generations.length > 1);
+  if (!meanChart.frame.hidden) meanChart.show(details.generations, [details.mean]);
   showWeights(details?.result, isDone);
 }

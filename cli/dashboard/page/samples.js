@@ -41,6 +41,7 @@ export class Samples {
   #run = null;
   #subject = "";
   #film = { frames: [], error: "" };
+  #classes = [];
   #chosen = 0;
   #pictures = new Map();
   #preview = { state: null, at: 0 };
@@ -53,6 +54,8 @@ export class Samples {
       everyMs: 1000,
       onValue: (film) => {
         this.#film = film;
+        this.#classes = film.classes;
+        this.#showSubjects();
         this.#draw();
       },
     });
@@ -71,6 +74,7 @@ export class Samples {
     if (isNew) {
       byId("preview").removeAttribute("src");
       this.#preview = { state: null, at: 0 };
+      this.#classes = [];
       this.choose("");
     }
     this.#showSubjects();
@@ -99,6 +103,7 @@ export class Samples {
   #showSubjects() {
     const subjects = [
       ["", "the whole mixture"],
+      ...this.#classes.map((name) => [`${new URLSearchParams({ class: name })}`, `class ${name}`]),
       ...this.#run.cells.map(({ cell }) => [`cell=${cell}`, `cell ${cell}`]),
     ];
     showItems(

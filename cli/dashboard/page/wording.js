@@ -4,7 +4,7 @@
 export function brief(value) {
   if (value == null) return "–";
   const size = Math.abs(value);
-  if (size !== 0 && (size < 0.001 || size >= 1e6)) return value.toExponential(1);
+  if (size !== 0 && (size < 1e-4 || size >= 1e6)) return value.toExponential(1);
   return size >= 1000 ? value.toFixed(0) : String(Number(value.toPrecision(3)));
 }
 
