@@ -15,9 +15,11 @@ from lipnode.node.options import NodeOptions
 
 logger = logging.getLogger(__name__)
 
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+
 
 def _this_machine(options: NodeOptions) -> list[clients.Client]:
-    """Never a peer that discovery happens to find."""
+    """The local daemons, or the one that `--join` names, but never one that discovery finds."""
     daemons = [clients.connect(options)] if options.join else list(clients.all_local(options))
     if not daemons:
         raise InputError(
@@ -60,9 +62,7 @@ def doctor(options: NodeOptions) -> None:
 
     levels = set()
     for level, text in examine(options):
-        click.echo(
-            f"{click.style(level.ljust(7), fg={'ok': 'green', 'note': 'yellow', 'problem': 'red'}[level])} {text}"
-        )
+        click.echo(f"{click.style(level.ljust(7), fg=_COLOURS[level])} {text}")
         levels.add(level)
     sys.exit("problem" in levels)
 
@@ -75,12 +75,12 @@ def doctor(options: NodeOptions) -> None:
 )
 def service(kind: str | None, install: bool) -> None:
     """Print a systemd unit that runs this installation."""
-    from lipnode.cli import units
+    from lipnode.cli import systemd_units
 
     if not install:
-        click.echo(units.render(kind or "system"), nl=False)
+        click.echo(systemd_units.render(kind or "system"), nl=False)
         return
-    path, steps = units.install(kind or "system")
+    path, steps = systemd_units.install(kind or "system")
     click.echo(path)
     logger.info("Now run:\n  %s", "\n  ".join(steps))
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
+from lipnode.node import cgroups
 from lipnode.node.errors import InputError
-from lipnode.node.options import NodeOptions, usable_cores
+from lipnode.node.options import NodeOptions
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ def describe_devices(devices: Sequence[str], gpus: Sequence[Gpu]) -> str:
 
 
 def _cpu_workers() -> int:
-    return max(1, min(usable_cores(), psutil.virtual_memory().total // _WORKER_BYTES))
+    return max(1, min(cgroups.usable_cores(), cgroups.total_memory() // _WORKER_BYTES))
 
 
 def _matching(wanted: str, gpus: Sequence[Gpu]) -> list[str]:

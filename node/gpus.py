@@ -1,6 +1,6 @@
 """Finds this machine's GPUs, and says of each that torch cannot use what would mend it.
 
-`python -m lipnode.node.gpus` prints them as JSON, for `doctor`.
+`python -m lipnode.node.gpus` tries each one and prints them as JSON, for `doctor`.
 """
 
 import json
@@ -99,5 +99,18 @@ def _cards_of_the_driver() -> list[tuple[str, int]]:
     return [(name, int(major)) for name, major in re.findall(r"^(.+), (\d+)\.", listing, re.M)]
 
 
+def _tried(gpu: Gpu) -> Gpu:
+    """The GPU after one product on it, which takes some of its memory for good."""
+    if gpu.problem:
+        return gpu
+    try:
+        ones = torch.ones(8, 8, device=gpu.device)
+        (ones @ ones).sum().item()
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        return gpu._replace(problem=f"{reason}; see what `nvidia-smi` says of it")
+    return gpu
+
+
 if __name__ == "__main__":
-    print(json.dumps(find_gpus()))
+    print(json.dumps([_tried(gpu) for gpu in find_gpus()]))

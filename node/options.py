@@ -1,4 +1,4 @@
-"""How a node is set up, and where its files are. Commands that only ask a daemon import this, so it stays light."""
+"""How a node is set up, and where its files are. Every command imports this, so it stays light."""
 
 import hashlib
 import os
@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import platformdirs
 
+from lipnode.node.cgroups import usable_cores as usable_cores
 from lipnode.node.errors import InputError
 from lipnode.protocol.grid import MAX_CELLS
 
@@ -21,6 +22,13 @@ DEFAULT_PORT = 7447
 KEY_NAME = "cluster.pem"
 # Where the system units put theirs, relative to the root.
 SYSTEM_SOCKETS = "run/lipnode*/*.sock"
+# Neither XDG_RUNTIME_DIR, which a logout removes, nor TMPDIR, which differs from shell to shell.
+_SOCKETS_UNDER = "/tmp"
+# macOS allows 103 bytes in a socket's path, and Linux 107.
+_LONGEST_SOCKET_PATH = 103
+_ADDRESS = re.compile(
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|(?P<host>[\w.-]*))(?::(?P<port>\d{1,5}))?"
+)
 
 
 class Address(NamedTuple):
@@ -36,14 +44,19 @@ class Address(NamedTuple):
         text = text.strip()
         if text.count(":") > 1 and not text.startswith("["):
             text = f"[{text}]"
-        match = re.fullmatch(
-            r"(?:\[([0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|([\w.-]*))(?::(\d{1,5}))?", text
-        )
-        if not text or not match or int(match[3] or 0) > 65535 or text.isdigit():
-            raise ValueError(
-                f"{text!r} is not HOST:PORT; write, say, lab1:{DEFAULT_PORT} or [fd00::1]:{DEFAULT_PORT}"
-            )
-        return cls(match[1] or match[2], int(match[3] or DEFAULT_PORT))
+        match = _ADDRESS.fullmatch(text)
+        if not text or not match or int(match["port"] or 0) > 65535 or text.isdigit():
+            examples = f"lab1:{DEFAULT_PORT} or [fd00::1]:{DEFAULT_PORT}"
+            raise ValueError(f"{text!r} is not HOST:PORT; write, say, {examples}")
+        return cls(match["ipv6"] or match["host"], int(match["port"] or DEFAULT_PORT))
+
+    @classmethod
+    def of_socket(cls, address: tuple[Any, ...]) -> Self:
+        """From the socket module's form, which has an IPv6 zone as a number at its end."""
+        host, port = address[:2]
+        if len(address) == 4 and address[3]:
+            host = f"{host.partition('%')[0]}%{socket.if_indextoname(address[3])}"
+        return cls(host, port)
 
 
 def config_dir() -> Path:
@@ -51,12 +64,8 @@ def config_dir() -> Path:
 
 
 def default_state_dir() -> Path:
-    """One for each host, since home folders are often shared."""
+    """The state directory of this host. Each has its own, since homes are often shared."""
     return platformdirs.user_state_path("lipnode") / socket.gethostname()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -82,19 +91,21 @@ class NodeOptions:
         """The cluster key, if this node has one."""
         if self.cluster and not self.cluster.is_file():
             raise InputError(
-                f"the key {self.cluster} does not exist; copy it here, or make one with `lipnode init`"
+                f"the key {self.cluster} does not exist; "
+                "copy it here, or make one with `lipnode init`"
             )
         default = config_dir() / KEY_NAME
         key = self.cluster or (default if default.exists() else None)
         if key is None and (self.join or self.listen):
             raise InputError(
-                f"--join and --listen need the cluster's key; copy it to {default}, or pass --cluster"
+                "--join and --listen need the cluster's key; "
+                f"copy it to {default}, or pass --cluster"
             )
         return key
 
     @property
     def socket_note(self) -> Path:
-        """Holds the socket's path, since a command may not share the daemon's idea of the runtime directory."""
+        """The file that tells commands the path of the daemon's socket."""
         return self.state_dir / "socket"
 
     @contextmanager
@@ -107,7 +118,7 @@ class NodeOptions:
         busy = InputError(
             f"another daemon is using {self.state_dir}; give this one its own --state-dir"
         )
-        # One that was started by a service has its lock in another folder, but it answers on its socket.
+        # A service has its lock in another folder, but it answers on its socket.
         with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
             probe.connect(self.socket_note.read_text())
             raise busy
@@ -121,19 +132,41 @@ class NodeOptions:
             lock.release()
 
     def runtime_stem(self) -> Path:
-        """Where this node's socket and lock go. They cannot live in the state directory, which may be on NFS."""
+        """The path of this node's socket and lock, less the suffix.
+
+        They cannot live in the state directory, which may be on NFS.
+        """
         name = hashlib.sha256(os.fsencode(self.state_dir.resolve())).hexdigest()[:12]
         if service := os.environ.get("RUNTIME_DIRECTORY"):
             return Path(service, name)
-        # A batch job inherits the runtime directory of a login that it does not have.
-        with suppress(KeyError, OSError):
-            return _private(Path(os.environ["XDG_RUNTIME_DIR"], "lipnode")) / name
-        return _private(Path(tempfile.gettempdir(), f"lipnode-{os.getuid()}")) / name
+        refusals = []
+        for parent in _runtime_parents():
+            folder = Path(parent, f"lipnode-{os.getuid()}")
+            try:
+                if len(bytes(folder / f"{name}.sock")) > _LONGEST_SOCKET_PATH:
+                    raise OSError(0, "the path is too long for a socket")
+                _make_private(folder)
+            except OSError as error:
+                refusals.append(f"{folder}: {error.strerror}")
+            else:
+                return folder / name
+        raise InputError(
+            f"there is nowhere for the daemon's socket ({'; '.join(dict.fromkeys(refusals))}); "
+            "set TMPDIR to a short path of your own"
+        )
 
 
-def _private(folder: Path) -> Path:
+def _runtime_parents() -> Iterator[str]:
+    """The later ones serve where the first is read-only, or another user has taken the name."""
+    yield _SOCKETS_UNDER
+    yield tempfile.gettempdir()
+    yield "/var/tmp"
+    if "XDG_RUNTIME_DIR" in os.environ:
+        yield os.environ["XDG_RUNTIME_DIR"]
+
+
+def _make_private(folder: Path) -> None:
     folder.mkdir(exist_ok=True, mode=0o700)
     found = folder.lstat()
     if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
-        raise PermissionError(1, "it must be a folder that only you can open", str(folder))
-    return folder
+        raise PermissionError(1, "it must be a folder that only you can open")

@@ -1,4 +1,4 @@
-"""The cluster key: one self-signed certificate and its private key, which both ends of every connection present."""
+"""The cluster key: a self-signed certificate and its key, which both ends of a call present."""
 
 import datetime
 import hashlib

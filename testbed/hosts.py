@@ -1,4 +1,4 @@
-"""Test hosts in network namespaces, on a bridge that has a namespace of its own. Nothing leads out of them."""
+"""Test hosts in network namespaces, on a bridge in a namespace of its own. Nothing leads out."""
 
 import contextlib
 import os
@@ -28,11 +28,39 @@ class Host:
         if self.ip:
             _run("ip", "-n", self.namespace, "addr", "add", f"{self.ip}/24", "dev", "eth0")
 
+    def add_bridges(self, count, first=0):
+        """Networks that lead nowhere, as containers have, with addresses below the LAN's."""
+        lines = []
+        for number in range(first, first + count):
+            lines += [
+                f"link add br{number} up type bridge",
+                f"addr add 10.0.{number}.1/24 dev br{number}",
+            ]
+        _run("ip", "-n", self.namespace, "-batch", "-", text="\n".join(lines))
+
+    def add_tunnels(self, count, first=0):
+        """The same, but on links that look no different from the LAN's."""
+        lines = []
+        for number in range(first, first + count):
+            lines += [
+                f"link add vpn{number} up type veth peer name far{number}",
+                f"link set far{number} up",
+                f"addr add 10.1.{number}.1/24 dev vpn{number}",
+            ]
+        _run("ip", "-n", self.namespace, "-batch", "-", text="\n".join(lines))
+
+    def link_local_only(self):
+        """Leave the host with one IPv6 link-local address, and return that."""
+        self.readdress(None)
+        address = f"fe80::{self.number}"
+        _run("ip", "-n", self.namespace, "-6", "addr", "flush", "dev", "eth0")
+        _run("ip", "-n", self.namespace, "addr", "add", f"{address}/64", "dev", "eth0", "nodad")
+        return address
+
     def filter(self, blocked=(), loss_percent=0, rules=()):
         rules = [*rules, *(f"ip saddr {other.ip} drop" for other in blocked)]
-        rules += [f'iifname "eth0" numgen random mod 100 < {loss_percent} drop'] * bool(
-            loss_percent
-        )
+        if loss_percent:
+            rules.append(f'iifname "eth0" numgen random mod 100 < {loss_percent} drop')
         chain = "\n".join(["type filter hook input priority 0;", *rules])
         _run(
             *self.prefix,
@@ -75,24 +103,9 @@ class Network(contextlib.AbstractContextManager):
             )
 
     def throttle(self, host, rate):
+        bucket = ["tbf", "rate", rate, "burst", "64k", "latency", "50ms"]
         for namespace, device in (host.namespace, "eth0"), (self._name, f"v{host.number}"):
-            _run(
-                "tc",
-                "-n",
-                namespace,
-                "qdisc",
-                "replace",
-                "dev",
-                device,
-                "root",
-                "tbf",
-                "rate",
-                rate,
-                "burst",
-                "64k",
-                "latency",
-                "50ms",
-            )
+            _run("tc", "-n", namespace, "qdisc", "replace", "dev", device, "root", *bucket)
 
     def delay(self, host, milliseconds, jitter, folder):
         """Through vde_switch and wirefilter, which need no netem in the kernel."""

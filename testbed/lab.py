@@ -1,4 +1,4 @@
-"""Real daemons for tests and benchmarks, each started through the installed command with a home of its own."""
+"""Real daemons for tests and benchmarks, each started by the command with a home of its own."""
 
 import contextlib
 import json

@@ -1,25 +1,18 @@
 """Values as people type them: grids, durations, sizes and counts."""
 
 import re
+from contextlib import suppress
 from typing import Annotated
 
+import humanfriendly
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from lipnode.protocol.grid import MAX_CELLS, Grid
 
-_SECONDS = {
-    "s": 1,
-    "sec": 1,
-    "second": 1,
-    "m": 60,
-    "min": 60,
-    "minute": 60,
-    "h": 3600,
-    "hour": 3600,
-    "d": 86400,
-}
-_SECONDS |= {"hr": 3600, "day": 86400}
-_PART = r"(\d+(?:\.\d+)?)\s*([a-z]+?)s?\s*(?![a-z])"
+_NUMBER = r"\d+(?:\.\d+)?"
+# Spellings that humanfriendly lacks, and that mean their first letter.
+_ODD_UNIT = r"(?<![a-z])(?:(h)rs?|([hds])s)(?![a-z])"
+_SPAN = rf"{_NUMBER}\s*[a-z]+\s*"
 
 
 def _grid(value: object) -> Grid:
@@ -34,19 +27,23 @@ def _grid(value: object) -> Grid:
 
 
 def parse_duration(text: str) -> float:
+    """Seconds, from a bare number or from spans such as `1h30m` and `2 days`."""
     text = text.strip().lower()
-    if re.fullmatch(r"\d+(\.\d+)?", text):
+    if re.fullmatch(_NUMBER, text):
         return float(text)
-    parts = re.findall(_PART, text)
-    # A plural is accepted, but "ms" must not pass for minutes.
-    if (
-        not parts
-        or re.sub(_PART, "", text)
-        or "ms" in text
-        or any(unit not in _SECONDS for _, unit in parts)
-    ):
-        raise ValueError("write a duration such as 90s, 10m, 8h or 1h30m")
-    return sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
+    # "ms" could as well be meant for minutes as for milliseconds.
+    if re.fullmatch(f"({_SPAN})+", text) and "ms" not in text:
+        spans = re.findall(_SPAN, re.sub(_ODD_UNIT, r"\1\2", text))
+        with suppress(humanfriendly.InvalidTimespan):
+            return sum(map(humanfriendly.parse_timespan, spans))
+    raise ValueError("write a duration such as 90s, 10m, 8h or 1h30m")
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from a size in binary units. A bare number is refused, since 20 may mean 20G."""
+    if re.fullmatch(rf"{_NUMBER}\s*[kmgt](i?b)?", text.strip().lower()):
+        return humanfriendly.parse_size(text, binary=True)
+    raise ValueError("write a size such as 500M or 20G")
 
 
 def _duration(value: object) -> object:

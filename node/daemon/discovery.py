@@ -1,141 +1,153 @@
-"""zeroconf, which only introduces peers: whether they are alive is for gossip to say."""
+"""Finds nodes on the LAN by zeroconf. It only introduces them: gossip says who is alive."""
 
 import asyncio
-import ipaddress
+import re
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import ifaddr
-from zeroconf import InterfaceChoice, IPVersion, ServiceInfo
+from zeroconf import IPVersion, ServiceInfo
 from zeroconf.asyncio import AsyncServiceBrowser, AsyncZeroconf
 
+from lipnode.node.daemon.interfaces import interface_hosts, nearest_first
 from lipnode.node.options import Address
 from lipnode.protocol.records import MAX_ADDRESSES
 
 SERVICE = "_lipnode._tcp.local."
-_MDNS = ("224.0.0.251", 5353)
+_MDNS_GROUP = "224.0.0.251"
+_MDNS_PORT = 5353
+# Linux lets a socket join a multicast group on only 20 interfaces, so they are served in groups.
+# Each group announces its own IPv4 addresses, with room left for a few of IPv6.
+_GROUP_SIZE = 12
+_MOST_GROUPS = 8
 
 
-class Sighting(NamedTuple):
+class DiscoveredNode(NamedTuple):
     id: str
     name: str
+    # The fingerprint of its cluster's key.
     key: str
     protocol: str
-    addresses: tuple[Address, ...]
-
-
-def interface_hosts() -> list[str]:
-    """This machine's addresses that another could use, IPv4 first."""
-    found = {
-        ipaddress.ip_address(ip.ip if isinstance(ip.ip, str) else ip.ip[0])
-        for adapter in ifaddr.get_adapters()
-        for ip in adapter.ips
-    }
-    usable = [
-        host
-        for host in found
-        if not host.is_loopback and not (host.version == 6 and host.is_link_local)
-    ]
-    return [str(host) for host in sorted(usable, key=lambda host: (host.version, int(host)))][
-        :MAX_ADDRESSES
-    ]
+    addresses: tuple[Address, ...] = ()
 
 
 class Discovery:
-    """It is bound to the interfaces of the moment, so it is made anew when they change."""
+    """Listens and announces on the interfaces of the moment. Make another when they change."""
 
     def __init__(self) -> None:
-        # InterfaceChoice.Default fails on a machine with no default route.
-        self._zeroconf = AsyncZeroconf(interfaces=InterfaceChoice.All, ip_version=IPVersion.V4Only)
-        self._browser = AsyncServiceBrowser(
-            self._zeroconf.zeroconf, SERVICE, handlers=[lambda **event: None]
-        )
+        self._groups: list[tuple[list[str], AsyncZeroconf]] = []
+        self._browsers: list[AsyncServiceBrowser] = []
 
-    async def announce(self, own: Sighting, hosts: Sequence[str], port: int) -> None:
-        properties = {"name": own.name[:50], "key": own.key, "protocol": own.protocol}
-        info = ServiceInfo(
-            SERVICE,
-            f"{own.id}.{SERVICE}",
-            port,
-            properties=properties,
-            server=f"lipnode-{own.id}.local.",
-            parsed_addresses=list(hosts),
-        )
-        # The name is random, so the second that probing for a clash takes is saved.
-        await self._zeroconf.async_register_service(info, cooperating_responders=True)
-
-    async def sightings(self) -> list[Sighting]:
-        zeroconf = self._zeroconf.zeroconf
-        names = {
-            record.alias
-            for record in zeroconf.cache.entries_with_name(SERVICE)
-            if hasattr(record, "alias")
-        }
-        infos = [
-            ServiceInfo(SERVICE, name)
-            for name in names
-            if name.endswith(f".{SERVICE}") and name.isascii()
+    async def open(self) -> None:
+        hosts = [host for host in interface_hosts() if ":" not in host]
+        hosts = ["127.0.0.1", *hosts][: _GROUP_SIZE * _MOST_GROUPS]
+        for start in range(0, len(hosts), _GROUP_SIZE):
+            group = hosts[start : start + _GROUP_SIZE]
+            zeroconf = AsyncZeroconf(interfaces=group, ip_version=IPVersion.V4Only)
+            self._groups.append((group, zeroconf))
+        self._browsers = [
+            AsyncServiceBrowser(zeroconf.zeroconf, SERVICE, handlers=[lambda **event: None])
+            for _, zeroconf in self._groups
         ]
+
+    async def announce(self, own: DiscoveredNode, hosts: Sequence[str], port: int) -> None:
+        """Say on each network that this node listens on `hosts`, or on those that belong there."""
+        properties = {"name": own.name[:50], "key": own.key, "protocol": own.protocol}
+        ipv6 = [host for host in hosts if ":" in host]
+        for number, (group, zeroconf) in enumerate(self._groups):
+            here = [host for host in hosts if host in group]
+            addresses = [*here, *ipv6] if here else list(hosts)
+            info = ServiceInfo(
+                SERVICE,
+                f"{own.id}-{number}.{SERVICE}",
+                port,
+                properties=properties,
+                server=f"lipnode-{own.id}-{number}.local.",
+                parsed_addresses=addresses[:MAX_ADDRESSES],
+            )
+            # The name is random, so the second that probing for a clash takes is saved.
+            await zeroconf.async_register_service(info, cooperating_responders=True)
+
+    async def nodes(self) -> list[DiscoveredNode]:
+        """The nodes that are announced, this one included."""
+        lookups = {}
+        for _, group in self._groups:
+            for record in group.zeroconf.cache.entries_with_name(SERVICE):
+                name = getattr(record, "alias", "")
+                if name.endswith(f".{SERVICE}") and name.isascii():
+                    lookups[name] = (ServiceInfo(SERVICE, name), group.zeroconf)
         await asyncio.gather(
-            *(info.async_request(zeroconf, 500) for info in infos), return_exceptions=True
+            *(info.async_request(zeroconf, 500) for info, zeroconf in lookups.values()),
+            return_exceptions=True,
         )
-        return [_sighting(info) for info in infos if info.port and info.parsed_addresses()]
+        found: dict[str, DiscoveredNode] = {}
+        for _, (info, _) in sorted(lookups.items()):
+            node = _parse(info)
+            if not node.addresses:
+                continue
+            earlier = found[node.id].addresses if node.id in found else ()
+            found[node.id] = node._replace(addresses=(*earlier, *node.addresses))
+        return [_with_nearest_addresses(node) for node in found.values()]
 
     async def close(self) -> None:
-        await self._browser.async_cancel()
-        await self._zeroconf.async_close()
+        browsers, self._browsers = self._browsers, []
+        groups, self._groups = self._groups, []
+        await asyncio.gather(*(browser.async_cancel() for browser in browsers))
+        await asyncio.gather(*(zeroconf.async_close() for _, zeroconf in groups))
 
 
-def _sighting(info: ServiceInfo) -> Sighting:
-    """Anyone on the network can announce anything, so its text is made safe to log."""
-    texts = [
-        info.name.partition(".")[0],
-        *(info.decoded_properties.get(key) or "" for key in ("name", "key", "protocol")),
-    ]
-    node, name, key, protocol = ("".join(filter(str.isprintable, text)) for text in texts)
-    addresses = tuple(
-        Address(host, info.port or 0) for host in info.parsed_addresses()[:MAX_ADDRESSES]
-    )
-    return Sighting(node, name, key, protocol, addresses)
+def _parse(info: ServiceInfo) -> DiscoveredNode:
+    """Read an announcement. Anyone can announce anything, so its text is made safe to log."""
+
+    def text(key: str) -> str:
+        return "".join(filter(str.isprintable, info.decoded_properties.get(key) or ""))
+
+    node_id = "".join(filter(str.isprintable, re.split(r"[-.]", info.name)[0]))
+    hosts = info.parsed_addresses()[:MAX_ADDRESSES]
+    addresses = tuple(Address(host, info.port) for host in hosts if info.port)
+    return DiscoveredNode(node_id, text("name"), text("key"), text("protocol"), addresses)
 
 
-def look_around(key: str | None = None, seconds: float = 3) -> list[Sighting]:
-    """For commands: what is announced within a few seconds, or as soon as a node with `key` is."""
+def _with_nearest_addresses(node: DiscoveredNode) -> DiscoveredNode:
+    nearest = nearest_first(dict.fromkeys(node.addresses))
+    return node._replace(addresses=tuple(nearest[:MAX_ADDRESSES]))
 
-    async def look() -> list[Sighting]:
-        discovery, seen = Discovery(), []
+
+def look_around(key: str | None = None, seconds: float = 3) -> list[DiscoveredNode]:
+    """The nodes that are announced within a few seconds, or as soon as one with `key` is."""
+
+    async def look() -> list[DiscoveredNode]:
+        discovery = Discovery()
+        nodes = []
         try:
+            await discovery.open()
             for _ in range(round(seconds * 10)):
                 await asyncio.sleep(0.1)
-                seen = await discovery.sightings()
-                if any(sighting.key == key for sighting in seen):
+                nodes = await discovery.nodes()
+                if any(node.key == key for node in nodes):
                     break
         finally:
             await discovery.close()
-        return seen
+        return nodes
 
     return asyncio.run(look())
 
 
 def hears_itself() -> bool:
     """Whether this machine lets mDNS out and in. Raises OSError if the port cannot be shared."""
-    probe = bytes(12)  # A query that asks nothing.
+    empty_query = bytes(12)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as channel:
         for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
             channel.setsockopt(socket.SOL_SOCKET, option, 1)
-        channel.bind(("", _MDNS[1]))
+        channel.bind(("", _MDNS_PORT))
         channel.settimeout(1)
-        for host in interface_hosts():
+        for host in interface_hosts()[:_GROUP_SIZE]:
             with suppress(OSError):
                 interface = socket.inet_aton(host)
-                channel.setsockopt(
-                    socket.IPPROTO_IP,
-                    socket.IP_ADD_MEMBERSHIP,
-                    socket.inet_aton(_MDNS[0]) + interface,
-                )
+                membership = socket.inet_aton(_MDNS_GROUP) + interface
+                channel.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
                 channel.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, interface)
-                channel.sendto(probe, _MDNS)
+                channel.sendto(empty_query, (_MDNS_GROUP, _MDNS_PORT))
                 return bool(channel.recv(9000))
     return False

@@ -1,94 +1,109 @@
-"""Tells supervisors how the daemon is: systemd through its notify socket, and Prometheus over HTTP."""
+"""Tells supervisors how the daemon is: systemd by its notify socket, and Prometheus over HTTP."""
 
 import asyncio
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from aiohttp import web
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from lipnode.node.status import Status
 
+_LONGEST_WATCHDOG_SECONDS = 5
+
 
 def notify(message: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
-            sender.setblocking(False)
-            sender.sendto(
-                message.encode(), "\0" + address[1:] if address.startswith("@") else address
-            )
+    """Send a message of sd_notify(3), if systemd is listening."""
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    if address.startswith("@"):
+        address = "\0" + address[1:]
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
+        sender.setblocking(False)
+        sender.sendto(message.encode(), address)
 
 
 async def feed_watchdog(describe: Callable[[], Status]) -> None:
-    """It runs on the event loop, so a loop that is stuck gets the service restarted."""
+    """Keep telling systemd that all is well, so that a stuck event loop gets a restart."""
+    timeout_seconds = int(os.environ.get("WATCHDOG_USEC", 10**8)) / 1e6
     while os.environ.get("NOTIFY_SOCKET"):
-        status = describe()
-        run, nodes = status["run"], status["nodes"]
-        doing = (
-            f"{run['name']} {run['state']} {run['progress']:.0%}, {len(nodes[0]['cells'])} cells here"
-            if run
-            else "idle"
-        )
-        notify(
-            f"WATCHDOG=1\nSTATUS={nodes[0]['trouble'] or doing}; nodes: {sum(node['live'] for node in nodes)}"
-        )
-        await asyncio.sleep(min(5, int(os.environ.get("WATCHDOG_USEC", 10**8)) / 4e6))
+        notify(f"WATCHDOG=1\nSTATUS={_summary(describe())}")
+        await asyncio.sleep(min(_LONGEST_WATCHDOG_SECONDS, timeout_seconds / 4))
+
+
+def _summary(status: Status) -> str:
+    own = status["nodes"][0]
+    run = status["run"]
+    if own["trouble"]:
+        doing = own["trouble"]
+    elif run:
+        doing = f"{run['name']} {run['state']} {run['progress']:.0%}"
+        doing += f", {len(own['cells'])} cells here"
+    else:
+        doing = "idle"
+    return f"{doing}; nodes: {_live_nodes(status)}"
+
+
+def _live_nodes(status: Status) -> int:
+    return sum(node["live"] for node in status["nodes"])
 
 
 def metrics_application(describe: Callable[[], Status]) -> web.Application:
+    registry = CollectorRegistry()
+    registry.register(_StatusCollector(describe))
+
     async def metrics(request: web.Request) -> web.Response:
-        return web.Response(text=exposition(describe()), content_type="text/plain")
+        return web.Response(body=generate_latest(registry), content_type="text/plain")
 
     app = web.Application()
     app.router.add_get("/metrics", metrics)
     return app
 
 
-def exposition(status: Status) -> str:
+class _StatusCollector(Collector):
     """Each node reports its own cells, so that summing over nodes counts nothing twice."""
-    own, run, lines = status["nodes"][0], status["run"], []
 
-    def family(name: str, text: str, samples: dict[str, float], kind: str = "gauge") -> None:
-        lines.extend([f"# HELP lipnode_{name} {text}", f"# TYPE lipnode_{name} {kind}"])
-        lines.extend(f"lipnode_{name}{labels} {value}" for labels, value in samples.items())
+    def __init__(self, describe: Callable[[], Status]) -> None:
+        self._describe = describe
 
-    # No label holds a user's text, so none needs escaping.
-    cells = (
-        {
-            f'{{run="{run["id"]}",cell="{c["cell"]}"}}': c
-            for c in run["cells"]
-            if c["owner"] == own["id"]
-        }
-        if run
-        else {}
-    )
-    family(
-        "live_nodes",
-        "Nodes that this one sees alive.",
-        {"": sum(node["live"] for node in status["nodes"])},
-    )
-    family("slots", "Cells that this node can hold.", {"": own["slots"]})
-    family("cells", "Cells that this node holds.", {"": len(own["cells"])})
-    family("samples_per_second", "This node's training speed.", {"": own["samples_per_second"]})
-    family("queued_runs", "Runs that wait their turn.", {"": len(status["queue"])})
-    family(
-        "run_progress",
-        "From 0 to 1.",
-        {f'{{run="{run["id"]}",state="{run["state"]}"}}': run["progress"]} if run else {},
-    )
-    family(
-        "cell_generation",
-        "Generations trained.",
-        {key: cell["generation"] for key, cell in cells.items()},
-    )
-    family(
-        "cell_fid",
-        "FID on the cell's niche.",
-        {k: c["score"] for k, c in cells.items() if c["score"] is not None},
-    )
-    fetched = {
-        f'{{purpose="{purpose}"}}': float(size) for purpose, size in status["bytes_fetched"].items()
-    }
-    family("fetched_bytes_total", "Bytes fetched from peers.", fetched, "counter")
-    return "\n".join(lines) + "\n"
+    def collect(self) -> Iterator[Metric]:
+        status = self._describe()
+        own = status["nodes"][0]
+        for name, text, value in (
+            ("live_nodes", "Nodes that this one sees alive.", _live_nodes(status)),
+            ("slots", "Cells that this node can hold.", own["slots"]),
+            ("cells", "Cells that this node holds.", len(own["cells"])),
+            ("samples_per_second", "This node's training speed.", own["samples_per_second"]),
+            ("queued_runs", "Runs that wait their turn.", len(status["queue"])),
+        ):
+            yield GaugeMetricFamily(f"lipnode_{name}", text, value)
+        fetched = CounterMetricFamily(
+            "lipnode_fetched_bytes", "Bytes fetched from peers.", labels=["purpose"]
+        )
+        for purpose, size in status["bytes_fetched"].items():
+            fetched.add_metric([purpose], size)
+        yield fetched
+
+        run = status["run"]
+        if run is None:
+            return
+        progress = _gauge("run_progress", "From 0 to 1.", "run", "state")
+        progress.add_metric([run["id"], run["state"]], run["progress"])
+        generations = _gauge("cell_generation", "Generations trained.", "run", "cell")
+        scores = _gauge("cell_fid", "FID on the cell's niche.", "run", "cell")
+        for cell in run["cells"]:
+            if cell["owner"] == own["id"]:
+                labels = [run["id"], str(cell["cell"])]
+                generations.add_metric(labels, cell["generation"])
+                if cell["score"] is not None:
+                    scores.add_metric(labels, cell["score"])
+        yield from (progress, generations, scores)
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"lipnode_{name}", text, labels=labels)

@@ -1,8 +1,8 @@
 """How many cells a device can hold, and how many it trains in one stack."""
 
-import psutil
 import torch
 
+from lipnode.node import cgroups
 from lipnode.node.cell.resources import RunResources
 from lipnode.protocol.grid import MAX_CELLS
 
@@ -22,7 +22,7 @@ def capacity(resources: RunResources, memory_share: float) -> tuple[int, int]:
     budget = (
         _USABLE
         * memory_share
-        * (torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available)
+        * (torch.cuda.mem_get_info(device)[0] if on_gpu else cgroups.available_memory())
     )
     weights = 4 * (recipe.generator.size + recipe.discriminator.size)
     values = recipe.rehearse()

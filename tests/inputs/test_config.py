@@ -152,7 +152,6 @@ def test_a_slurm_task_takes_its_peers_and_keeps_its_state_apart(tmp_path, monkey
         "SLURM_JOB_ID": "7",
         "SLURM_STEP_NUM_TASKS": "4",
         "SLURM_STEP_NODELIST": "n[1-2]",
-        "SLURM_CPUS_PER_TASK": "1",
     }
     first, last = (
         slurm.with_allocation(
@@ -168,8 +167,4 @@ def test_a_slurm_task_takes_its_peers_and_keeps_its_state_apart(tmp_path, monkey
         == (("n1", first["listen"].port), ("n2", first["listen"].port))
     )
     assert last["listen"].port == first["listen"].port + 1
-    assert (last["state_dir"], last["workers"], last["discovery"]) == (
-        Path("/home/s/task-3"),
-        1,
-        False,
-    )
+    assert (last["state_dir"], last["discovery"]) == (Path("/home/s/task-3"), False)

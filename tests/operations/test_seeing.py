@@ -27,11 +27,11 @@ def test_a_run_can_be_watched_live_and_afterwards(lab):
         metrics = f"127.0.0.1:{probe.getsockname()[1]}"
     node = lab.loner().start(*endless(), "--name", SLY, "--metrics", metrics).reaches(3)
     exposed = fetch(f"http://{metrics}/metrics")
-    assert "lipnode_cells 4\n" in exposed
+    assert "lipnode_cells 4.0\n" in exposed
     assert (
         len(
             re.findall(
-                r'^lipnode_cell_generation\{run="\w+",cell="\d"\} [1-9]', exposed, re.MULTILINE
+                r'^lipnode_cell_generation\{cell="\d",run="\w+"\} [1-9]', exposed, re.MULTILINE
             )
         )
         == 4

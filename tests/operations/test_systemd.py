@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lipnode.cli import units
+from lipnode.cli import systemd_units as units
 from testbed.lab import LIPNODE, tiny, wait_for
 
 needs_systemd = pytest.mark.skipif(
@@ -46,6 +46,16 @@ def test_a_users_unit_installs_with_this_python(lab):
     assert f'ExecStart="{sys.executable}" -P -m lipnode start' in path.read_text()
 
 
+def test_a_users_unit_keeps_runs_out_of_the_config_folder(tmp_path):
+    """A stand-in for systemd. That links StateDirectory= into ~/.config, if the name is there."""
+    unit = dict(re.findall(r"^(\w+)=(.*)", units.render("user"), re.MULTILINE))
+    assert "StateDirectory" not in unit
+    subprocess.run(unit["ExecStartPre"].replace("%h", str(tmp_path)).split(), check=True)
+    working = Path(unit["WorkingDirectory"].lstrip("-").replace("%h", str(tmp_path)))
+    assert working == tmp_path / ".local/state/lipnode"
+    assert working.stat().st_mode & 0o777 == 0o700
+
+
 def test_the_notify_protocol(lab):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(f"\0lipnode-test-{os.getpid()}")
@@ -64,7 +74,8 @@ def test_the_notify_protocol(lab):
         node.succeeds(10)
 
 
-# systemd as process 1 of new namespaces. It knows only this unit and empty targets, and what it writes goes to memory.
+# systemd as process 1 of new namespaces. It knows only this unit and empty targets, and what it
+# writes goes to memory.
 BOOT = """
 set -e
 echo $$ > "$GROUP/cgroup.procs"
@@ -75,6 +86,9 @@ mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work none /et
 cp -r "$FOLDER" /run/test
 install -D -m 600 /run/test/cluster.pem /etc/lipnode/cluster.pem
 echo "workers: 1" > /etc/lipnode/node.yaml
+# A stand-in for the driver's helper, which works only outside the service's sandbox.
+mount -t tmpfs -o mode=755 none /usr/local/sbin
+install /run/test/nvidia-modprobe /usr/local/sbin
 echo lipnode:x:60001: >> /etc/group
 # Python may lie in a home that the service cannot enter.
 case "$PYTHON" in /root/*)
@@ -84,7 +98,8 @@ esac
 mount -t sysfs -o ro none /sys; mount -t cgroup2 none /sys/fs/cgroup
 mount --bind -o ro /proc/sys /proc/sys
 mount --make-rshared /
-container=test SYSTEMD_UNIT_PATH=/run/test/units exec /lib/systemd/systemd --system --unit=sysinit.target'
+export container=test SYSTEMD_UNIT_PATH=/run/test/units
+exec /lib/systemd/systemd --system --unit=sysinit.target'
 """
 
 
@@ -103,6 +118,9 @@ def test_the_system_unit_trains_under_a_real_systemd_for_a_member_of_its_group(n
     (folder := lab.root / "units").mkdir()
     (folder / "lipnode.service").write_text(
         units.render("system") + "[Service]\nStandardOutput=append:/run/service.log\n"
+    )
+    (lab.root / "nvidia-modprobe").write_text(
+        '#!/bin/sh\necho "$(id -u) $* $(grep NoNewPrivs /proc/self/status)" > /run/modprobed\n'
     )
     for target in "sysinit", "basic", "shutdown", "network-online":
         (folder / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
@@ -139,6 +157,7 @@ def test_the_system_unit_trains_under_a_real_systemd_for_a_member_of_its_group(n
         assert inside("systemctl", "start", "lipnode").returncode == 0, inside(
             "cat", "/run/service.log"
         ).stdout
+        assert inside("cat", "/run/modprobed").stdout == "0 -u -c 0 NoNewPrivs:\t0\n"
         inside("install", "-d", "-m", "777", "/run/home")
         member, outsider = (
             ["setpriv", "--reuid=60002", f"--regid={number}", "--clear-groups"]
