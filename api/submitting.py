@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple, Self
 
 from lipnode.api import results, runs
 from lipnode.api.client import Client
+from lipnode.api.inspection import Inspection
 from lipnode.api.meters import meter
 from lipnode.node.config import loading, plugins
-from lipnode.node.config.schema import IMAGE_SIZES, Network, RunConfig
+from lipnode.node.config.schema import Network, RunConfig
 from lipnode.node.config.space import Space
-from lipnode.node.data.packing import pack
+from lipnode.node.data.packing import pack, prepare
 from lipnode.node.data.source import InMemory
 from lipnode.node.errors import InputError
 from lipnode.node.store.formats import Ancestor, Request, Submission
@@ -67,7 +68,9 @@ class PreparedRun:
             config = _inherited(config, lineage)
         code = plugins.code_of(config)
         with meter("packing") as advance:
-            path, packed = pack(config, wish.data, advance, like=lineage and lineage.space)
+            prepared = prepare(config, wish.data, advance, like=lineage and lineage.space)
+        logger.info("%s", Inspection(prepared).summary())
+        path, packed = prepared.path, prepared.packed
         if lineage and lineage.space.shape != packed.space.shape:
             raise InputError(
                 f"--from {wish.ancestor} makes samples of shape {lineage.space.shape}, "
@@ -98,7 +101,8 @@ class PreparedRun:
             config.dataset == "files" or client.holds(request.data.blob)
         ):
             with meter("packing") as advance:
-                path, packed = pack(config, wish.data, advance, like=request.data.space)
+                space = request.data.space
+                path, packed = pack(config, wish.data, advance, space, bool(space.classes))
             if packed.blob != request.data.blob:
                 raise InputError(
                     f"{run.name} ({run.id}) was trained on other data; leave out --data, or "
@@ -207,6 +211,7 @@ def _inherited(config: RunConfig, lineage: _Lineage) -> RunConfig:
     """
     update: dict[str, object] = {"network": lineage.network}
     side = lineage.space.shape[0]
-    if lineage.space.is_image and config.image_size == "auto" and side in IMAGE_SIZES:
+    is_square = lineage.space.is_image and lineage.space.shape[1] == side
+    if is_square and config.image_size == "auto" and side in (28, 32, 64, 128, 256):
         update["image_size"] = side
     return config.model_copy(update=update)

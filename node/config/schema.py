@@ -9,6 +9,14 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from lipnode.node.config.added import added
+from lipnode.node.config.image_settings import (
+    BitDepth,
+    ImageSize,
+    Patches,
+    Split,
+    Transparency,
+    ValueRange,
+)
 from lipnode.node.config.units import Count, Fraction, GridSize, Positive, Real, Seconds, Whole
 from lipnode.protocol.grid import Neighbourhood
 from lipnode.protocol.runs import Limits, Name
@@ -28,7 +36,6 @@ DATASET_NAMES = (
     "cifar10",
     "celeba",
 )
-IMAGE_SIZES = (28, 32, 64, 128, 256)
 ScorerName = Literal["auto", "classifier", "backbone", "random", "fourier"]
 SCORER_NAMES = get_args(ScorerName)
 # A cell with fewer samples than this starts to memorise them.
@@ -169,10 +176,20 @@ class MixtureSearch(Settings):
 class DataSettings(Settings):
     dataset: PartName
     """`files` for whatever `--data` names, a built-in dataset, `torchvision:NAME`, or a plugin's name."""
-    split: Literal["train", "test"] = "train"
-    """Which part of a dataset that has two."""
-    image_size: Literal["auto", 28, 32, 64, 128, 256] = "auto"
-    """Images are cropped square and scaled to this. `auto` is the largest that the data bears, up to 64."""
+    split: Split = "train"
+    """Which part of the data to use: `train`, `validation`, `test` or `all`."""
+    image_size: ImageSize = "auto"
+    """A side or `WxH`, in multiples of 4 up to 1,024. `auto` keeps the shape, at about 64x64."""
+    patches: Patches = added(False)
+    """Train on random patches at full resolution: `true`, or how many to cut from each picture."""
+    value_range: ValueRange = added("auto")
+    """`[low, high]`: the values that are black and white. `auto` is the data's, less outliers."""
+    bit_depth: BitDepth = added("auto")
+    """`8` brings deeper pictures to 8 bits. `auto` keeps their depth and their units."""
+    transparency: Transparency = added("auto")
+    """Learn opacity, lay pictures on white, or take it as a band. `auto` keeps it unless rare."""
+    class_column: Annotated[str, Field(max_length=256, coerce_numbers_to_str=True)] = added("auto")
+    """The column of a metadata or Parquet file that holds pictures' classes, or `none` for none."""
 
 
 class RunConfig(DataSettings):

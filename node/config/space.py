@@ -34,6 +34,10 @@ class Space(BaseModel):
     pixel_type: PixelType = added("uint8")
     # Whether the last channel is opacity. Networks then see the others laid on mid-grey.
     opacity: bool = added(False)
+    # Whether samples are patches of the user's pictures at full resolution.
+    patches: bool = added(False)
+    # Whether the user chose the range, which other data then has to share.
+    chosen_range: bool = added(False)
     # A table's codec. Its rows are then stored as the codec has them, and networks see them wider.
     table: Table | None = added(None)
 

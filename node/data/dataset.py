@@ -64,6 +64,8 @@ class Scaling:
         stored = (values * self._scale).add_(self._shift)
         if self._space.pixel_type != "float32":
             stored.round_()
+        if self._space.pixel_type == "uint8":
+            stored.clamp_(0, 255)
         return stored.to(self.stored_dtype)
 
 

@@ -13,19 +13,25 @@ from lipnode.node.errors import InputError
 
 MAX_BYTES = 4 * 2**30
 
+_PREFIXES = {"train": "train", "test": "t10k"}
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
+def splits_in(root: Path, torchvision_name: str) -> list[str]:
+    """The splits whose images are in a folder, or below a torchvision root."""
+    folders = _folders(root, torchvision_name)
+    return [split for split, start in _PREFIXES.items() if _find(folders, f"{start}-images", 3)]
+
+
 def find_files(root: Path, torchvision_name: str, split: str) -> tuple[Path, Path]:
-    """The images and labels in a folder, or below a torchvision root."""
-    if not root.is_dir():
-        raise InputError(f"--data {root} is not a folder; name the folder that holds the IDX files")
-    folders, prefix = (
-        [root, root / torchvision_name / "raw", root / "raw"],
-        "train" if split == "train" else "t10k",
-    )
-    images_path = _find(folders, f"{prefix}-images", 3)
-    return images_path, _find([images_path.parent, *folders], f"{prefix}-labels", 1)
+    """The files of a split's images and of its labels."""
+    folders, prefix = _folders(root, torchvision_name), _PREFIXES[split]
+    images = _find(folders, f"{prefix}-images", 3)
+    labels = images and _find([images.parent, *folders], f"{prefix}-labels", 1)
+    if not (images and labels):
+        missing = "labels-idx1" if images else "images-idx3"
+        raise InputError(f"no {prefix}-{missing}-ubyte, plain or .gz, in {root}; check --data")
+    return images, labels
 
 
 def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
@@ -39,7 +45,11 @@ def read_files(images_path: Path, labels_path: Path) -> tuple[NDArray[np.uint8],
     return images[..., None], labels
 
 
-def _find(folders: list[Path], what: str, dimensions: int) -> Path:
+def _folders(root: Path, torchvision_name: str) -> list[Path]:
+    return [root, root / torchvision_name / "raw", root / "raw"]
+
+
+def _find(folders: list[Path], what: str, dimensions: int) -> Path | None:
     # Unpacking tools turn the last dash into a dot, or put each file in a folder of its own name.
     names = {
         f"{what}{joint}idx{dimensions}-ubyte{ending}" for joint in "-." for ending in ("", ".gz")
@@ -48,9 +58,7 @@ def _find(folders: list[Path], what: str, dimensions: int) -> Path:
         for path in sorted(folder.glob("[tT]*-*")) + sorted(folder.glob("*ubyte/*")):
             if path.name.lower() in names and path.is_file():
                 return path
-    raise InputError(
-        f"no {what}-idx{dimensions}-ubyte, plain or .gz, in {folders[0]}; check --data"
-    )
+    return None
 
 
 def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
@@ -61,7 +69,8 @@ def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
             if file.read(4) != _UNSIGNED_BYTES + bytes([dimensions]):
                 raise InputError(f"{path} is not an IDX file of bytes in {dimensions} dimensions")
             shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
-            if (size := math.prod(shape)) > MAX_BYTES:
+            size = math.prod(shape)
+            if size > MAX_BYTES:
                 raise InputError(f"{path} declares {size} bytes; the limit is {MAX_BYTES}")
             body = file.read(size + 1)
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lipnode.node.config.space import MAX_CLASSES, Space
-from lipnode.node.data.source import Block, Remarks
+from lipnode.node.data.source import Block, Remarks, as_text
 from lipnode.node.errors import InputError
 from lipnode.node.store.documents import Document
 from lipnode.node.store.formats import MAX_DATASET_BYTES, PIECE_BYTES, Packed
@@ -29,27 +29,26 @@ class PackedHeader(Document):
     space: Space
 
 
-def write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks) -> Packed:
+def write(
+    file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks, class_names: bool = True
+) -> Packed:
     """Writes the header, the samples and any labels.
 
     The header comes first but is known last, so room is left for it and padded with spaces.
     """
-    start, count = 0, 0
+    start, count, is_varied = 0, 0, False
     shape: tuple[int, ...] = ()
     labels, moments = [], _Moments()
     for samples, block_labels in blocks:
         if not start:
             shape = samples.shape[1:]
             start = file.seek(_room_for_header(shape, remarks))
+            first = samples[0].copy()
         if samples.shape[1:] != shape:
-            if len(shape) != 3 or samples.shape[1:3] != shape[:2]:
-                raise InputError(
-                    f"{title} has samples of the shapes {shape} and {samples.shape[1:]}"
-                )
-            if shape[2] == 1:
-                _colour_in_place(file, start)
-            shape = (*shape[:2], 3)
-            samples = np.broadcast_to(samples, (len(samples), *shape))
+            raise InputError(f"{title} has samples of the shapes {shape} and {samples.shape[1:]}")
+        is_varied = is_varied or not np.array_equal(
+            samples, np.broadcast_to(first, samples.shape), equal_nan=True
+        )
         file.write(np.ascontiguousarray(samples).data)
         count += len(samples)
         labels.append(block_labels)
@@ -60,12 +59,12 @@ def write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks)
     if count < 2:
         found = "1 usable sample" if count else "no usable samples"
         raise InputError(f"{title} holds {found}; training needs at least two")
+    if not is_varied:
+        raise InputError(f"{title} has nothing to learn: {_sameness(first, count)}; check --data")
 
-    space = remarks.space
-    if space is None:
-        space = moments.space(remarks.columns) if len(shape) == 1 else Space(shape=shape)
+    space = remarks.space or moments.space(remarks.columns)
     numbers, names = _classes(labels, remarks, title)
-    space = space.model_copy(update={"classes": names})
+    space = space.model_copy(update={"classes": names if class_names else ()})
     header = _header(space, count, file.tell() - start, numbers is not None)
     if numbers is not None:
         file.write(numbers.astype("<i4").data)
@@ -77,6 +76,12 @@ def write(file: BinaryIO, title: str, blocks: Iterable[Block], remarks: Remarks)
     file.flush()
     blob, pieces = _sync_and_hash(file.fileno(), size)
     return Packed(blob=blob, size=size, pieces=pieces, space=space, count=count, start=start)
+
+
+def _sameness(sample: NDArray[Any], count: int) -> str:
+    if sample.ndim == 3 and (sample == sample[0, 0]).all():
+        return f"all its {count:,} pictures are blank"
+    return f"all its {count:,} samples are the same"
 
 
 def _room_for_header(shape: tuple[int, ...], remarks: Remarks) -> int:
@@ -96,7 +101,8 @@ def _classes(
         return None, ()
     if len(kinds) > MAX_CLASSES:
         raise InputError(f"{title} has {len(kinds)} classes; the limit is {MAX_CLASSES}")
-    names = [remarks.classes[kind] if remarks.classes else str(kind) for kind in kinds.tolist()]
+    named = dict(enumerate(remarks.classes))
+    names = [as_text(named.get(kind, str(kind))) for kind in kinds.tolist()]
     if names == [str(number) for number in range(len(names))]:
         return numbers, ()
     return numbers, tuple(names)
@@ -130,17 +136,6 @@ def _move(file: BinaryIO, start: int, later: int) -> int:
         file.seek(later + offset)
         file.write(content)
     return later
-
-
-def _colour_in_place(file: BinaryIO, start: int) -> None:
-    """Widens the grey pictures written so far to three channels."""
-    size = file.tell() - start
-    for offset in reversed(range(0, size, PIECE_BYTES)):
-        file.seek(start + offset)
-        grey = np.frombuffer(file.read(min(PIECE_BYTES, size - offset)), np.uint8)
-        file.seek(start + 3 * offset)
-        file.write(grey.repeat(3).data)
-    file.seek(start + 3 * size)
 
 
 def _sync_and_hash(descriptor: int, size: int) -> tuple[str, tuple[str, ...]]:

@@ -78,9 +78,10 @@ def pack(
     data: Path | InMemory | None,
     advance: Advance = lambda *_: None,
     like: Space | None = None,
+    class_names: bool = True,
 ) -> tuple[Path, Packed]:
     """The packed file and its description. See `prepare`."""
-    prepared = prepare(settings, data, advance, like)
+    prepared = prepare(settings, data, advance, like, class_names)
     return prepared.path, prepared.packed
 
 
@@ -89,20 +90,21 @@ def prepare(
     data: Path | InMemory | None,
     advance: Advance = lambda *_: None,
     like: Space | None = None,
+    class_names: bool = True,
 ) -> Prepared:
     """Packs the data, or finds it in the cache.
 
     With `like`, the samples take that form, so that a mixture of that space can be compared with
-    them or trained further on them.
+    them or trained further on them. Without `class_names`, the file is as 0.1.0 wrote it.
     """
     folder = cache_dir() / "packed"
     try:
         folder.mkdir(exist_ok=True, mode=0o700)
         _collect_drafts(folder)
         source = open_source(settings, data, folder.parent, like)
-        key = hashlib.sha256(repr((_readers_digest(), source.identity)).encode()).hexdigest()
-        note = folder / f"{key}.json"
-        return _cached(source, note) or _pack_anew(source, note, advance)
+        key = repr((_readers_digest(), source.identity, class_names))
+        note = folder / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+        return _cached(source, note) or _pack_anew(source, note, advance, class_names)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -134,14 +136,15 @@ def _cached(source: Source, note: Path) -> Prepared | None:
     return Prepared(path, receipt.packed, source.title, receipt.remarks)
 
 
-def _pack_anew(source: Source, note: Path, advance: Advance) -> Prepared:
+def _pack_anew(source: Source, note: Path, advance: Advance, class_names: bool) -> Prepared:
     remarks = Remarks()
     try:
         with _draft(note) as (draft, file):
             blocks = source.blocks(advance, remarks)
-            packed = packed_file.write(file, source.title, blocks, remarks)
+            packed = packed_file.write(file, source.title, blocks, remarks, class_names)
             path = draft.replace(packed_path(packed.blob))
     finally:
+        remarks.spell_out_names()
         remarks.warn()
     receipt = _Receipt(packed=packed, modified=path.stat().st_mtime_ns, remarks=remarks)
     with _draft(note) as (draft, file):

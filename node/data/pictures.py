@@ -7,32 +7,49 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from lipnode.node.config.space import Space
+from lipnode.node.data.images.frame import to_pillow
+from lipnode.node.data.images.values import Range
 from lipnode.protocol.grid import Grid
 
 BACKGROUND = (40, 40, 48)
+_INK = (200, 200, 210)
 _PLOT_DEVIATIONS = 2.2
 _CAPTION = 14
+# Two greys, against which both white and black show.
+_CHEQUERS = (0.45, 0.6)
 
 
 def picture(samples: NDArray[Any], space: Space, side: int = 640) -> Image.Image:
-    """A picture of stored samples that is about `side` pixels wide, or wider if the images need it."""
+    """A picture of stored samples, about `side` pixels wide or wider if the images need it."""
     if not space.is_image:
-        return _scatter(
-            (samples - np.array(space.shift)) / np.array([scale or 1 for scale in space.scale]),
-            side,
-        )
-    sheet = tile(
-        [to_image(sample) for sample in samples], math.ceil(math.sqrt(len(samples))), gap=1
-    )
-    zoom = max(1, round(side / sheet.width))
-    return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
+        deviations = np.array([scale or 1 for scale in space.scale])
+        return _scatter((samples - np.array(space.shift)) / deviations, side)
+    height, width, _ = space.shape
+    columns = math.ceil(math.sqrt(len(samples)))
+    if max(width, height) >= 2 * min(width, height):  # Keep the sheet near to a square.
+        columns = min(len(samples), math.ceil(math.sqrt(len(samples) * height / width)))
+    return _zoomed(tile([to_image(sample, space) for sample in samples], columns, gap=1), side)
 
 
-def to_image(sample: NDArray[np.uint8]) -> Image.Image:
-    return Image.fromarray(sample[..., 0] if sample.shape[-1] == 1 else sample)
+def to_image(sample: NDArray[Any], space: Space | None = None) -> Image.Image:
+    """A stored sample as 8-bit grey or colour to look at.
+
+    Its range runs from black to white, and a chequerboard shows through what is transparent. Two
+    bands are green and magenta. Of more than three, the first three are red, green and blue.
+    """
+    space = space or Space(shape=sample.shape)
+    shift, scale = np.array(space.shift), np.array(space.scale)
+    shown = Range.between(shift - scale, shift + scale).fractions(sample)
+    if space.opacity:
+        rows, columns = np.indices(sample.shape[:2]) // max(4, sample.shape[0] // 16)
+        board = np.where((rows + columns) % 2, *_CHEQUERS)[..., None]
+        shown = shown[..., :-1] * shown[..., -1:] + board * (1 - shown[..., -1:])
+    elif sample.shape[2] == 2:
+        shown = shown[..., [1, 0, 1]]
+    return to_pillow(np.rint(shown[..., :3] * 255).astype(np.uint8))
 
 
 def tile(images: list[Image.Image], columns: int, gap: int) -> Image.Image:
@@ -45,19 +62,33 @@ def tile(images: list[Image.Image], columns: int, gap: int) -> Image.Image:
     return sheet
 
 
+def captioned_rows(rows: Mapping[str, NDArray[Any]], space: Space, side: int = 640) -> Image.Image:
+    """A row of stored images under each caption, about `side` pixels wide or wider."""
+    columns = max(map(len, rows.values()))
+    panels = []
+    for caption, samples in rows.items():
+        row = _zoomed(tile([to_image(sample, space) for sample in samples], columns, gap=1), side)
+        panel = Image.new("RGB", (row.width, row.height + _CAPTION), BACKGROUND)
+        ImageDraw.Draw(panel).text((1, 0), caption, fill=_INK)
+        panel.paste(row, (0, _CAPTION))
+        panels.append(panel)
+    return tile(panels, columns=1, gap=2)
+
+
 def torus(previews: Mapping[int, bytes], grid: Grid, niches: Sequence[int]) -> Image.Image:
     """Each cell's PNG in its place on the grid, under its number and niche."""
     side = max(24, min(160, 2048 // max(grid)))
     tiles = []
     for cell in range(grid.size):
-        tiles.append(Image.new("RGB", (side, side + _CAPTION), BACKGROUND))
-        caption = f"cell {cell}, niche {niches[cell]}" if max(niches) and side > 100 else str(cell)
-        ImageDraw.Draw(tiles[-1]).text((1, 0), caption, fill=(200, 200, 210))
+        panel = Image.new("RGB", (side, side + _CAPTION), BACKGROUND)
+        names_niche = max(niches) > 0 and side > 100
+        caption = f"cell {cell}, niche {niches[cell]}" if names_niche else str(cell)
+        ImageDraw.Draw(panel).text((1, 0), caption, fill=_INK)
         if cell in previews:
             with Image.open(io.BytesIO(previews[cell]), formats=["PNG"]) as preview:
-                tiles[-1].paste(
-                    preview.resize((side, side), Image.Resampling.BILINEAR), (0, _CAPTION)
-                )
+                fitted = ImageOps.contain(preview, (side, side), Image.Resampling.BILINEAR)
+                panel.paste(fitted, (0, _CAPTION))
+        tiles.append(panel)
     return tile(tiles, grid.columns, gap=6)
 
 
@@ -74,6 +105,11 @@ def to_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
+
+
+def _zoomed(sheet: Image.Image, side: int) -> Image.Image:
+    zoom = max(1, round(side / sheet.width))
+    return sheet.resize((sheet.width * zoom, sheet.height * zoom), Image.Resampling.NEAREST)
 
 
 def _scatter(points: NDArray[np.floating], side: int) -> Image.Image:

@@ -8,7 +8,7 @@ _BLOCK_ROWS = 2**16
 
 
 def derive_seed(*parts: int) -> int:
-    """An independent seed for each tuple of numbers. Randomness is derived, never carried, so resumes repeat it."""
+    """An independent seed for each tuple of numbers, so that a resumed run repeats its draws."""
     return int(
         np.random.SeedSequence(parts, spawn_key=(len(parts),)).generate_state(1, np.uint64)[0] >> 1
     )

@@ -39,6 +39,13 @@ class Remarks:
     left_out: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def spell_out_names(self) -> None:
+        """Makes the names of files safe to store. See `as_text`."""
+        self.classes = tuple(map(as_text, self.classes))
+        self.facts = [(heading, as_text(text)) for heading, text in self.facts]
+        self.left_out = [(as_text(name), as_text(reason)) for name, reason in self.left_out]
+        self.warnings = list(map(as_text, self.warnings))
+
     def warn(self) -> None:
         for warning in self.warnings:
             logger.warning("%s", warning)
@@ -60,6 +67,11 @@ class InMemory(NamedTuple):
     samples: Any
     # A class for each sample, as numbers or names. A Dataset may yield its own.
     labels: Any = None
+
+
+def as_text(name: str) -> str:
+    """A file's name with any bytes that are not UTF-8 spelt out, so that it can be stored."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def stamps(paths: Iterable[Path | str]) -> list[tuple[str, int, int, int]]:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Drawn = tuple[NDArray[np.uint8 | np.float32], NDArray[np.uint8] | None]
 
 SHAPES = ("disc", "square", "triangle", "cross")
+CLASSES = {"shapes": SHAPES}
+SEEDS = {"train": 0, "all": 0, "test": 1, "validation": 2}
 RING8 = np.array([(np.cos(turn), np.sin(turn)) for turn in np.arange(8) * np.pi / 4])
 GRID25 = np.array([(x, y) for x in range(-4, 5, 2) for y in range(-4, 5, 2)], dtype=float)
 
@@ -20,12 +22,13 @@ def shapes(seed: int, each: int = 2500, side: int = 24) -> Drawn:
     images = []
     for name in SHAPES:
         left, top, spread = rng.random((3, each, 1, 1), dtype=np.float32)
-        x, y, radius = pixels - (4 * left - 2), pixels[:, None] - (4 * top - 2), 6 + 3 * spread
+        x = pixels - (4 * left - 2)
+        y = pixels[:, None] - (4 * top - 2)
+        radius = 6 + 3 * spread
         # Clipping the signed distance to the outline gives smooth edges.
         images.append(np.clip(0.5 - _distance(name, np.abs(x), y, radius), 0, 1) * 255)
-    return np.concatenate(images).round().astype(np.uint8)[..., None], np.arange(
-        4, dtype=np.uint8
-    ).repeat(each)
+    labels = np.arange(len(SHAPES), dtype=np.uint8).repeat(each)
+    return np.concatenate(images).round().astype(np.uint8)[..., None], labels
 
 
 def _distance(
@@ -45,10 +48,9 @@ def _distance(
 
 
 def gaussians(modes: NDArray[np.float64], sigma: float, seed: int, count: int = 100_000) -> Drawn:
-    points = modes[np.arange(count) % len(modes)] + np.random.default_rng(seed).normal(
-        0, sigma, (count, 2)
-    )
-    return points.astype(np.float32), None
+    """Points spread evenly over normal distributions around the modes."""
+    noise = np.random.default_rng(seed).normal(0, sigma, (count, 2))
+    return (modes[np.arange(count) % len(modes)] + noise).astype(np.float32), None
 
 
 DRAWN: dict[str, Callable[[int], Drawn]] = {

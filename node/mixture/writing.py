@@ -13,11 +13,12 @@ from torch import Tensor
 
 from lipnode.node.config.space import Space
 from lipnode.node.data import pictures
+from lipnode.node.data.images import export
 from lipnode.node.errors import InputError
 from lipnode.node.store import outputs
 
 MAX_SHEET_VALUES = 2**27
-_SAMPLE_FILES = ("sample-*.png",)
+_SAMPLE_FILES = ("sample-*.png", "sample-*.tif")
 
 
 def write_samples(
@@ -26,26 +27,28 @@ def write_samples(
     """Writes `n` samples in the form that the name of `out` asks for."""
     arrays = (block.cpu().numpy() for block in blocks)
     suffix = "" if out.is_dir() else out.suffix.lower()
-    if suffix not in (".png", ".npy", "" if space.is_image else ".csv"):
-        other = "be a folder" if space.is_image else "in .csv"
+    if suffix not in (".png", ".npy", *(("", ".tif", ".tiff") if space.is_image else (".csv",))):
+        other = "in .tif, or be a folder" if space.is_image else "in .csv"
         raise InputError(f"--out {out} must end in .png or .npy, or {other}")
     if suffix != ".png":
         _check_room(n, space, out)
     if not suffix:
         with outputs.filling(out, _SAMPLE_FILES, overwrite):
-            _write_pictures(arrays, n, out)
+            _write_pictures(arrays, n, space, out)
         return
     with outputs.replacing(out, overwrite) as file:
         if suffix == ".png":
             _write_sheet(arrays, n, space, file)
         elif suffix == ".npy":
             _write_array(arrays, n, space, file)
+        elif space.is_image:
+            export.write_stack(arrays, n, space, file)
         else:
             _write_csv(arrays, space, file)
 
 
 def _stored_dtype(space: Space) -> np.dtype[np.generic]:
-    return np.dtype(np.uint8 if space.is_image else np.float32)
+    return np.dtype(space.pixel_type if space.is_image else np.float32)
 
 
 def _check_room(n: int, space: Space, out: Path) -> None:
@@ -67,7 +70,8 @@ def _write_sheet(arrays: Iterable[np.ndarray], n: int, space: Space, file: Binar
 def _write_array(arrays: Iterable[np.ndarray], n: int, space: Space, file: BinaryIO) -> None:
     header = {"descr": _stored_dtype(space).str, "fortran_order": False, "shape": (n, *space.shape)}
     np.lib.format.write_array_header_1_0(file, header)
-    file.writelines(array.data for array in arrays)
+    for array in arrays:
+        file.write((export.in_own_type(array, space) if space.is_image else array).data)
 
 
 def _write_csv(arrays: Iterable[np.ndarray], space: Space, file: BinaryIO) -> None:
@@ -79,8 +83,8 @@ def _write_csv(arrays: Iterable[np.ndarray], space: Space, file: BinaryIO) -> No
         np.savetxt(file, array, "%.7g", ",")
 
 
-def _write_pictures(arrays: Iterable[np.ndarray], n: int, folder: Path) -> None:
+def _write_pictures(arrays: Iterable[np.ndarray], n: int, space: Space, folder: Path) -> None:
     digits = len(str(n - 1))
     images = (image for array in arrays for image in array)
     for index, image in enumerate(images):
-        pictures.to_image(image).save(folder / f"sample-{index:0{digits}}.png", compress_level=1)
+        export.write_picture(image, space, folder / f"sample-{index:0{digits}}")

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 from lipnode.node.config.schema import DataSettings
-from lipnode.node.data import decoding
 from lipnode.node.data.dataset import Dataset
+from lipnode.node.data.images import decoding
 from lipnode.node.data.packing import pack
 from lipnode.node.data.share import Share
 from lipnode.node.errors import InputError
@@ -63,8 +63,7 @@ FORMS = {
     "webp": (COLOUR, {"name": "{}.webp", "lossless": True}),
     "cmyk": (COLOUR, {"name": "{}.tif", "change": lambda image: image.convert("CMYK")}),
     "palette": (COLOUR, {"change": lambda image: image.quantize(64)}),
-    "alpha": (COLOUR, {"change": white_as_transparent}),
-    "wide": (COLOUR, {"change": padded}),
+    "opaque alpha": (COLOUR, {"change": lambda image: image.convert("RGBA")}),
     "exif": (COLOUR, {"change": lambda image: image.rotate(90), "exif": rotated_exif()}),
     "tiff exif": (
         COLOUR,
@@ -72,17 +71,6 @@ FORMS = {
     ),
     "grey as colour": (GREY, {"change": lambda image: image.convert("RGB")}),
     "grey alpha": (GREY, {"change": lambda image: image.convert("LA")}),
-    "16 bits": (
-        GREY,
-        {"change": lambda image: Image.fromarray(np.asarray(image).astype(np.uint16) * 257)},
-    ),
-    "floats": (
-        GREY,
-        {
-            "name": "{}.tiff",
-            "change": lambda image: Image.fromarray(np.asarray(image, np.float32) / 255),
-        },
-    ),
 }
 
 
@@ -94,8 +82,23 @@ def test_pictures_as_they_come_give_the_clean_result(tmp_path, form):
     assert dataset.labels is None
 
 
+@pytest.mark.parametrize(
+    ("expected", "change", "settings"),
+    [
+        (COLOUR, white_as_transparent, {"transparency": "white"}),
+        (COLOUR, padded, {"image_size": 32}),
+        (GREY, lambda image: Image.fromarray(np.uint16(image) * 257), {"bit_depth": 8}),
+        (GREY, lambda image: Image.fromarray(np.float32(image) / 255), {"bit_depth": 8}),
+    ],
+)
+def test_settings_give_opaque_square_8_bit_pictures(tmp_path, expected, change, settings):
+    dataset = packed(folder_of(tmp_path, expected, "{}.tif", change), **settings)
+    assert np.array_equal(dataset.samples, expected)
+
+
 def test_a_rotated_jpeg_comes_upright(tmp_path):
     ramp = np.broadcast_to(np.arange(0, 256, 8, dtype=np.uint8)[:, None, None], (2, 32, 32, 1))
+    ramp = np.stack([ramp[0], ramp[1] // 2])
     folder_of(
         tmp_path, ramp, "{}.jpeg", lambda image: image.rotate(90), exif=rotated_exif(), quality=95
     )
@@ -152,6 +155,7 @@ def test_a_changed_picture_is_packed_again(tmp_path):
 def test_an_archives_paths_never_escape_and_bombs_are_refused(tmp_path, caplog):
     picture = (folder_of(tmp_path / "source", COLOUR) / "000.png").read_bytes()
     with tarfile.open(tmp_path / "sly.tar", "w") as archive:
+        archive.add(tmp_path / "source/002.png", "z.png")
         for name in "a.png", "b.png", f"{tmp_path}/escaped.png", "../escaped.png":
             info = tarfile.TarInfo(name)
             info.size = len(picture)
@@ -159,7 +163,7 @@ def test_an_archives_paths_never_escape_and_bombs_are_refused(tmp_path, caplog):
         link = tarfile.TarInfo("link.png")
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "source/001.png")
         archive.addfile(link)
-    assert (packed(tmp_path / "sly.tar").samples.numpy() == COLOUR[0]).all()
+    assert np.array_equal(packed(tmp_path / "sly.tar").samples, COLOUR[[0, 0, 0, 2]])
     assert not list(tmp_path.parent.rglob("escaped.png"))
 
     with zipfile.ZipFile(
@@ -256,6 +260,7 @@ def test_cifar10_in_both_its_formats_and_no_pickle_runs(tmp_path):
 def test_celeba_is_cropped_to_the_centre(tmp_path):
     face = np.zeros((2, 218, 178, 3), np.uint8)
     face[:, 16:202] = (200, 150, 100)
+    face[1, 16:202] += 4
     folder_of(tmp_path / "celeba/img_align_celeba", face, "{}.jpg")
     (tmp_path / "celeba/list_attr_celeba.txt").write_text("2\n")
     samples = packed(tmp_path, "celeba", image_size=64).samples
@@ -269,7 +274,7 @@ def test_celeba_is_cropped_to_the_centre(tmp_path):
         ("a.npy", b"\x93NUMPY", "cannot read"),
         ("a.zip", b"PK", "damaged"),
         ("a.docx", b"PK", "is not a folder"),
-        ("train-images-idx3-ubyte", b"", "holds no images"),
+        ("train-images-idx3-ubyte", b"", "no train-labels"),
     ],
 )
 def test_bad_data_is_refused_with_its_cause(tmp_path, name, content, complaint):

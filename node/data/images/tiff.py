@@ -1,0 +1,151 @@
+"""Reads a TIFF a picture at a time: pages, ImageJ and OME stacks, and any number of bands."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import TiffImagePlugin
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+
+from lipnode.node.config.image_settings import Size
+from lipnode.node.config.space import MAX_CHANNELS
+from lipnode.node.data.images import formats
+from lipnode.node.data.images.frame import Frame, cast, opaque
+
+# What slide scanners add to the scan.
+_EXTRA_SERIES = ("Thumbnail", "Label", "Macro")
+# The others are palettes and colour spaces, which Pillow converts.
+_PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+
+
+def outline(file: BinaryIO) -> formats.Outline:
+    with _open(file) as tiff:
+        stacks = _stacks(tiff)
+        page = stacks[0].keyframe
+        size = Size(page.imagewidth, page.imagelength)
+        if _is_one_array(stacks[0]):
+            return formats.Outline(Size(stacks[0].shape[1], stacks[0].shape[0]), len(stacks))
+        if _orientation(page) >= formats.FIRST_TURNED:
+            size = Size(size.height, size.width)
+        return formats.Outline(size, sum(len(_planes(stack)) for stack in stacks))
+
+
+def frames(file: BinaryIO, notes: Counter[str]) -> Iterator[Frame]:
+    """Each plane is a picture, except that those along an axis of channels make one together."""
+    with _open(file) as tiff:
+        for stack in _stacks(tiff):
+            page = stack.keyframe
+            formats.check_size(page.imagewidth, page.imagelength)
+            if page.samplesperpixel > MAX_CHANNELS:
+                raise ValueError(
+                    f"it has {page.samplesperpixel} bands; the limit is {MAX_CHANNELS}"
+                )
+            if _is_one_array(stack):
+                formats.check_size(*stack.shape[:2])
+                yield formats.from_array(stack.asarray(), False, None, notes)
+            elif page.photometric in _PLAIN or stack.kind == "imagej":
+                for planes in _planes(stack).tolist():
+                    parts = [_read_plane(tiff, stack, plane) for plane in planes]
+                    values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+                    yield _frame(values, page, notes)
+            else:
+                yield from _through_pillow(file, stack, notes)
+
+
+def _open(file: BinaryIO) -> TiffFile:
+    """An OME file may name others, which are not followed: each is read in its own turn."""
+    return TiffFile(file, name="picture.tif", _multifile=False)
+
+
+def _stacks(tiff: TiffFile) -> list[TiffPageSeries]:
+    """The file's series, less its thumbnails and masks."""
+    stacks = [
+        stack
+        for stack in tiff.series
+        if not (stack.name in _EXTRA_SERIES or stack.keyframe.is_reduced or stack.keyframe.is_mask)
+    ]
+    if not stacks:
+        raise ValueError("it holds no picture at full size")
+    return stacks
+
+
+def _is_one_array(stack: TiffPageSeries) -> bool:
+    """Whether this is an H×W×C array, which tifffile saves as H pages unless told otherwise."""
+    if stack.kind != "shaped" or stack.axes != "QYX":
+        return False
+    return bool(stack.shape[2] <= MAX_CHANNELS < min(stack.shape[:2]))
+
+
+def _planes(stack: TiffPageSeries) -> NDArray[np.intp]:
+    """The numbers of the planes that make up each picture, a row for each."""
+    numbers = np.arange(stack.size // stack.keyframe.size)
+    above = stack.axes.partition("Y")[0]
+    shape = stack.shape[: len(above)]
+    if "C" not in above or math.prod(shape) != len(numbers):
+        return numbers[:, None]
+    channels = shape[above.index("C")]
+    if channels > MAX_CHANNELS:
+        raise ValueError(f"it has {channels} channels; the limit is {MAX_CHANNELS}")
+    return np.moveaxis(numbers.reshape(shape), above.index("C"), -1).reshape(-1, channels)
+
+
+def _read_plane(tiff: TiffFile, stack: TiffPageSeries, number: int) -> NDArray[Any]:
+    """One plane as H×W×C."""
+    page = stack.keyframe
+    if page.imagedepth > 1:
+        raise ValueError("it is a tiled volume; save it as pages")
+    if stack.dataoffset is not None:
+        # A large ImageJ stack lists only its first page.
+        tiff.filehandle.seek(stack.dataoffset + number * page.nbytes)
+        values = tiff.filehandle.read_array(tiff.byteorder + stack.dtype.char, page.size)
+    elif (listed := stack[number]) is not None:
+        values = listed.asarray(maxworkers=1)
+    else:
+        raise ValueError(f"its plane {number + 1} is missing")
+    separate, _, height, width, together = page.shaped
+    values = values.reshape(separate, height, width, together)
+    return np.moveaxis(values, 0, 2).reshape(height, width, -1)
+
+
+def _orientation(page: TiffPage) -> int:
+    return int(page.tags.valueof("Orientation", 1))
+
+
+def _frame(values: NDArray[Any], page: TiffPage, notes: Counter[str]) -> Frame:
+    values = formats.upright(values, _orientation(page))
+    if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "b":
+        values = ~values
+    elif page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
+        values = 2**page.bitspersample - 1 - values
+    if "GDAL_NODATA" in page.tags and page.nodata != 0:
+        values = _without(values, page.nodata, notes)
+    extra = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
+    opacity = extra != EXTRASAMPLE.UNSPECIFIED and values.shape[2] in (2, 4)
+    if opacity and extra == EXTRASAMPLE.ASSOCALPHA:
+        alpha = values[..., -1:]
+        colour = values[..., :-1] * (opaque(values.dtype) / np.where(alpha > 0, alpha, 1))
+        values = np.concatenate([cast(colour, values.dtype), alpha], axis=2)
+    return formats.from_array(values, opacity, page.iccprofile, notes)
+
+
+def _without(values: NDArray[Any], marker: float, notes: Counter[str]) -> NDArray[Any]:
+    """Replaces the value that a GeoTIFF marks missing data with."""
+    missing = values == marker
+    if values.dtype == np.uint8 or not missing.any():
+        return values
+    if missing.all():
+        raise ValueError("all its values are missing")
+    notes[formats.HAD_GAPS] += 1
+    return np.where(missing, values[~missing].min(), values)
+
+
+def _through_pillow(file: BinaryIO, stack: TiffPageSeries, notes: Counter[str]) -> Iterator[Frame]:
+    file.seek(0)
+    image = TiffImagePlugin.TiffImageFile(file)
+    for page in stack:
+        assert page is not None
+        image.seek(page.index)
+        yield formats.from_pillow(image.copy(), None, notes)
