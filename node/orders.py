@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 from lipnode.node.config.schema import Section
 from lipnode.node.devices import Gpu
 from lipnode.node.store.formats import Checkpoint
-from lipnode.node.store.log_line import LogLine
+from lipnode.node.store.log_line import LogLine, MixtureScore
 from lipnode.protocol.records import Claim, Result
 from lipnode.protocol.runs import Limits, Resolution
 
@@ -93,6 +93,13 @@ class Assemble(_Task):
     log: str
 
 
+class ScoreMixture(_Task):
+    """Score the grid as it is now. The answer is `Scored` or `Outdated`."""
+
+    kind: Literal["score-mixture"] = "score-mixture"
+    cells: tuple[Checkpoint, ...]
+
+
 class _Answer(Section):
     task: int
 
@@ -111,6 +118,11 @@ class Solved(_Answer):
 class Assembled(_Answer):
     kind: Literal["assembled"] = "assembled"
     result: Result
+
+
+class Scored(_Answer):
+    kind: Literal["scored"] = "scored"
+    score: MixtureScore
 
 
 class RunFailed(_Answer):
@@ -195,8 +207,8 @@ class Notice(Section):
     message: str
 
 
-Task = Resolve | Solve | Assemble
-Answer = Resolved | Solved | Assembled | RunFailed | Outdated
+Task = Resolve | Solve | Assemble | ScoreMixture
+Answer = Resolved | Solved | Assembled | Scored | RunFailed | Outdated
 Report = Hello | Ready | Progress | Unreadable | Heartbeat | Fault | Notice | Answer
 
 TO_WORKER: TypeAdapter[DesiredState | Task] = TypeAdapter(

@@ -138,10 +138,7 @@ def _follow_node(client: Client, run_id: str, node: str, cursor: Cursor) -> Iter
 
 def _moments(checkpoints: Sequence[Checkpoint], plan: Plan) -> list[Moment]:
     """The generations of which every cell keeps a snapshot, and then each cell's latest."""
-    weights = [
-        plan.niche(each.cell).size / plan.cell_niches.count(plan.cell_niches[each.cell])
-        for each in checkpoints
-    ]
+    weights = [plan.share_of(each.cell) for each in checkpoints]
     kept = [
         {snapshot.generation: snapshot.generator for snapshot in each.snapshots}
         for each in checkpoints

@@ -25,8 +25,8 @@ class Sides(msgspec.Struct, Generic[T], gc=False):
 
 class MixtureScore(msgspec.Struct, gc=False):
     generation: int
-    score: float
-    floor: float
+    score: float | None
+    floor: float | None
 
 
 class Line(msgspec.Struct, gc=False):
@@ -39,7 +39,7 @@ class Line(msgspec.Struct, gc=False):
     samples: int
     score: float | None
     losses: Sides[float | None]
-    learning_rates: Sides[float]
+    learning_rates: Sides[float | None]
     parent: Sides[int]
     # Older logs have only the node's name.
     machine: str = ""

@@ -134,6 +134,10 @@ class Plan(_Described):
     def niche(self, cell: int) -> Niche:
         return self.niches[self.cell_niches[cell]]
 
+    def share_of(self, cell: int) -> float:
+        """A cell's part of the data: its niche's, divided among the cells that have that niche."""
+        return self.niche(cell).size / self.cell_niches.count(self.cell_niches[cell])
+
     def neighbours(self, cell: int) -> tuple[int, ...]:
         return self.grid.neighbours(cell, self.config.neighbourhood, self.config.radius)
 
