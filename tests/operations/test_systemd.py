@@ -86,7 +86,7 @@ mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work none /et
 cp -r "$FOLDER" /run/test
 install -D -m 600 /run/test/cluster.pem /etc/lipnode/cluster.pem
 echo "workers: 1" > /etc/lipnode/node.yaml
-# A stand-in for the driver's helper, which works only outside the service's sandbox.
+# A stand-in for the setuid helper, which works only outside the sandbox.
 mount -t tmpfs -o mode=755 none /usr/local/sbin
 install /run/test/nvidia-modprobe /usr/local/sbin
 echo lipnode:x:60001: >> /etc/group
