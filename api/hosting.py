@@ -46,7 +46,7 @@ class LocalDaemon:
     def __init__(self, options: NodeOptions) -> None:
         self._options = options
         self._own = ExitStack()
-        self._is_own = False
+        self.is_own = False
         self.client: Client
 
     def __enter__(self) -> Self:
@@ -62,7 +62,7 @@ class LocalDaemon:
 
         It cannot if the run is kept in another state directory, as a system service's are.
         """
-        if self._is_own:
+        if self.is_own:
             return False
         logger.info("the daemon has gone; waiting for another")
         if client := _await_daemon(self._options):
@@ -83,14 +83,14 @@ class LocalDaemon:
         waiting: list[RunStatus] = []
         with self._own, suppress(DaemonGoneError):
             # Whoever interrupts a command wants the machine back.
-            if self._is_own and not isinstance(error, KeyboardInterrupt):
+            if self.is_own and not isinstance(error, KeyboardInterrupt):
                 waiting = _depending_runs(self.client)
         if waiting:
             _leave_in_background(self._options, waiting)
 
     def _host(self) -> None:
         self.client = self._own.enter_context(hosted(self._options, serving=False))
-        self._is_own = True
+        self.is_own = True
 
 
 def _open_runs(client: Client) -> list[RunStatus]:

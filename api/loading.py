@@ -1,49 +1,61 @@
-"""Opens what a user names: a mixture, or the data and scorer to judge one by."""
+"""Opens the mixture that a user names: a file, a run folder, or a run that nodes store."""
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from lipnode.api.meters import meter
+from lipnode.api import run_folder, runs, so_far
+from lipnode.api.python_calls import PathLike, python_call
 from lipnode.node.config import plugins as plugin_registry
-from lipnode.node.config.schema import DataSettings
-from lipnode.node.config.space import Space
-from lipnode.node.data import synthetic
-from lipnode.node.data.packing import cache_dir, pack
-from lipnode.node.gan.recipe import choose_device
+from lipnode.node.errors import InputError
 from lipnode.node.mixture import file
 from lipnode.node.mixture.model import Mixture
-from lipnode.node.scoring.judging import Judge
+from lipnode.node.option_sources import REACHING, configured
+from lipnode.node.options import NodeOptions
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
+
+def load(
+    path: PathLike, plugins: Sequence[PathLike] = (), *, state_dir: PathLike | None = None
+) -> Mixture:
+    """Reads a mixture file, a run folder or a run's id, as a `torch.nn.Module`.
+
+    A run that is still open gives its best mixture so far, from the node of `state_dir`.
+    """
+    with python_call():
+        return open_mixture(path, asking_options(state_dir, plugins))
 
 
-def load(path: PathLike, plugins: Sequence[PathLike] = ()) -> Mixture:
-    """Read a mixture file or a run folder, as a `torch.nn.Module` with `sample(n, seed=...)`."""
-    plugin_registry.use(map(Path, plugins))
-    mixture = file.load(Path(path).expanduser())
+def asking_options(state_dir: PathLike | None, plugins: Sequence[PathLike]) -> NodeOptions:
+    """The options of a call that may ask a node. Its plugins are put to use."""
+    options = configured(
+        only=(*REACHING, "plugin"), hosting=False, state_dir=state_dir, plugin=plugins
+    )
+    plugin_registry.use(options.plugin)
+    return options
+
+
+def open_mixture(wanted: PathLike, options: NodeOptions) -> Mixture:
+    path = Path(wanted).expanduser()
+    if path.name == run_folder.MIXTURE and not path.exists() and run_folder.owner_of(path.parent):
+        path = path.parent
+    if (path / run_folder.MIXTURE).exists() or not runs.is_folder_or_id(str(path)):
+        mixture = file.load(path)
+    else:
+        mixture = _from_nodes(path, options)
     if missing := mixture.manifest.missing_data:
-        logger.warning(
-            "%s is not whole: it lacks the niches of %.0f%% of the data", path, 100 * missing
-        )
+        logger.warning("%s is not whole: it lacks %.0f%% of the data's niches", path, 100 * missing)
     return mixture
 
 
-def open_judge(
-    data: PathLike, scorer: str, space: Space | None, split: str, device: str | None
-) -> Judge:
-    """`data` is a path or a dataset's name. Images are brought to the size of those that will be judged."""
-    path = Path(data).expanduser()
-    is_name = not path.exists() and (
-        str(data) in (*synthetic.DRAWN, "mnist", "fashion-mnist", "cifar10")
-        or str(data).startswith("torchvision:")
-    )
-    settings = DataSettings.model_validate(
-        {"dataset": str(data) if is_name else "files", "split": split}
-    )
-    with meter("packing") as advance:
-        packed, _ = pack(settings, None if is_name else path, advance, like=space)
-    return Judge.of(packed, scorer, cache_dir(), choose_device(device))
+def _from_nodes(wanted: Path, options: NodeOptions) -> Mixture:
+    try:
+        source = runs.open_source(options)
+        stored = runs.find(source, str(wanted))
+    except InputError as error:
+        if (wanted / run_folder.SO_FAR).exists():
+            return file.load(wanted / run_folder.SO_FAR)
+        what = "has no mixture yet" if wanted.exists() else "is not a file"
+        raise InputError(f"{wanted} {what}, and {error}") from error
+    return so_far.best_mixture(source, stored)

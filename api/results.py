@@ -55,6 +55,13 @@ def newer_open(source: Source, run: Run) -> list[Run]:
     return [other for other in others if other.is_open and other.clock >= run.clock]
 
 
+def is_provisional(stored: StoredRun) -> bool:
+    """Whether all that can be had of a run is its best mixture so far."""
+    run = stored.run
+    has_earlier = any(stage != run.stage for stage in stored.results)
+    return run.is_open and not has_earlier
+
+
 def agreed(stored: StoredRun) -> Result:
     """The run's mixture or, if it is being extended, the one from before."""
     run = stored.run
@@ -65,9 +72,7 @@ def agreed(stored: StoredRun) -> Result:
             "%s was extended and has no newer mixture yet; this is the one from before", run.name
         )
         return earlier[-1]
-    if run.is_open:
-        reason = "has no agreed mixture yet; wait, or end it now with `lipnode stop`"
-    elif run.failure:
+    if run.failure:
         reason = f"has failed: {run.failure.message}"
     else:
         reason = "was cancelled" if run.cancelled else "is on no reachable node"

@@ -34,10 +34,12 @@ PICTURE = "samples.png"
 LOG = "log.jsonl"
 STATUS = "status.json"
 MIXTURE = "mixture.safetensors"
+# The best mixture of a run that had not ended when it was fetched.
+SO_FAR = "so-far.safetensors"
 GENERATORS = "generators"
 TENSORBOARD = "tensorboard"
 # The description is last, so that a folder that is half set aside still says whose it is.
-_ENTRIES = (PICTURE, LOG, STATUS, MIXTURE, GENERATORS, TENSORBOARD, DESCRIPTION)
+_ENTRIES = (PICTURE, LOG, STATUS, MIXTURE, SO_FAR, GENERATORS, TENSORBOARD, DESCRIPTION)
 
 
 class Owner(NamedTuple):

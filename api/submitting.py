@@ -11,7 +11,7 @@ from lipnode.api.client import Client
 from lipnode.api.inspection import Inspection
 from lipnode.api.meters import meter
 from lipnode.node.config import loading, plugins
-from lipnode.node.config.schema import Network, RunConfig
+from lipnode.node.config.schema import NETWORK_NAMES, Network, RunConfig
 from lipnode.node.config.space import Space
 from lipnode.node.data.packing import pack, prepare
 from lipnode.node.data.source import InMemory
@@ -59,8 +59,12 @@ class PreparedRun:
     blobs: dict[str, bytes | Path]
 
     @classmethod
-    def of(cls, wish: Wish, config: RunConfig | None, client: Client) -> Self:
-        """Packs the data. `config` is `wish.config()`, which is checked before a daemon starts."""
+    def of(cls, wish: Wish, config: RunConfig | None, client: Client, check: bool = True) -> Self:
+        """Packs the data. `config` is `wish.config()`, which is read before a daemon starts.
+
+        With `check`, a run that cannot train is refused now, and not when its turn comes. That
+        imports torch, which a daemon's own process does without.
+        """
         if config is None:
             return cls._of_stored(wish, client)
         lineage = _lineage(client, wish.ancestor) if wish.ancestor else None
@@ -76,6 +80,8 @@ class PreparedRun:
                 f"--from {wish.ancestor} makes samples of shape {lineage.space.shape}, "
                 f"not {packed.space.shape}"
             )
+        if check:
+            _check_trainable(config, path)
         blobs: dict[str, bytes | Path] = {packed.blob: path}
         ancestors = []
         if lineage:
@@ -164,6 +170,26 @@ def explain_admission(client: Client, run: Run) -> None:
 def _what_differs(client: Client, first: Run, second: Run) -> str:
     data = {Request.parse(client.blob(run.request)).data.blob for run in (first, second)}
     return "samples are" if len(data) > 1 else "settings are"
+
+
+def _check_trainable(config: RunConfig, packed: Path) -> None:
+    """Raises what the resolver and the built-in networks would, on any machine."""
+    import torch
+
+    from lipnode.node.data.dataset import Dataset
+    from lipnode.node.gan.architecture import Facts
+    from lipnode.node.gan.networks import find_kind
+    from lipnode.node.resolver import resolve_config
+
+    dataset = Dataset.open(packed)
+    space = dataset.space.model_copy(update={"classes": dataset.classes})
+    resolved = resolve_config(config, Facts(space, len(dataset)))
+    kind = find_kind(resolved.network.kind)
+    if resolved.training.augment and kind.augmentation(space, torch.device("cpu")) is None:
+        raise InputError("training.augment is for images")
+    if resolved.network.kind in NETWORK_NAMES:
+        with torch.device("meta"):  # This machine need not have the memory for it.
+            kind.build_generator(resolved.network, space)
 
 
 def _submission(request: str, config: RunConfig, again: bool) -> Submission:

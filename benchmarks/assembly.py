@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from lipnode.api.assembling import workshop
+from lipnode.api.assembling import Criteria, profile_pool
 from lipnode.node.assembly import methods, pool
 from lipnode.node.assembly.objective import Objective, Size
 from lipnode.node.data import idx
@@ -156,23 +156,24 @@ def main():
         "max_fid": 40,
         "samples": arguments.samples,
     }
-    with workshop(list(train_pool(arguments)), arguments.mnist, **options) as shop:
+    sources = list(train_pool(arguments))
+    with profile_pool(sources, arguments.mnist, Criteria(**options)) as profiled:
         chosen = (
-            np.linspace(0, len(shop.candidates) - 1, min(POOL, len(shop.candidates)))
+            np.linspace(0, len(profiled.candidates) - 1, min(POOL, len(profiled.candidates)))
             .round()
             .astype(int)
         )
         second, _ = pool.profile_all(
-            [shop.candidates[n] for n in chosen],
-            shop.judge,
+            [profiled.candidates[n] for n in chosen],
+            profiled.judge,
             arguments.samples,
             1,
             cache_dir(),
             lambda *_: None,
         )
     searched, fresh = (
-        Objective(each, shop.objective.reference, {"tvd": 1})
-        for each in (shop.objective.pool.pick(chosen), second)
+        Objective(each, profiled.objective.reference, {"tvd": 1})
+        for each in (profiled.objective.pool.pick(chosen), second)
     )
     alone = [
         statistics.fmean(fresh.with_terms({term: 1})([n], [1]) for n in range(fresh.size))

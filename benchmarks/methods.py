@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from benchmarks.conditional import Conditional
-from lipnode.api.loading import open_judge
 from lipnode.api.local_grid import LocalGrid
+from lipnode.api.scorers import open_judge
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.data.dataset import Dataset

@@ -14,8 +14,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.quality import modes
-from lipnode.api.loading import open_judge
 from lipnode.api.local_grid import LocalGrid
+from lipnode.api.scorers import open_judge
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.schema import LOSS_NAMES
 from lipnode.node.data import idx

@@ -1,15 +1,21 @@
 """`lipnode assemble`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from lipnode.cli import node_options
+from lipnode.api.meters import meter
+from lipnode.cli import node_options, wording
 from lipnode.cli.mixture_commands import device_option, overwrite_option, scorer_option, seed_option
 from lipnode.cli.node_options import PATH, SECONDS, Parsed, count
 from lipnode.node.errors import InputError
+from lipnode.node.options import NodeOptions
+
+if TYPE_CHECKING:
+    from lipnode.node.assembly.methods import Method, Point
 
 _METHODS = ("exact", "reo", "nreo", "greedy", "random-greedy", "random", "uniform", "es")
 _NUMBERS = Parsed(
@@ -78,78 +84,97 @@ def _pairs(text: str) -> dict[str, str]:
 @device_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def assemble(
+    options: NodeOptions,
+    sources: tuple[str, ...],
+    data: str,
     out: Path | None,
-    method: Any,
+    method: "Method",
+    objective: str,
     max_size: int | None,
     size: int | None,
+    scorer: str,
+    max_fid: float | None,
+    class_weights: list[float] | None,
+    network: dict[str, str] | None,
+    samples: int,
     evaluations: int | None,
     seconds: float | None,
     pareto: Path | None,
     pick: int | None,
-    as_json: bool,
     overwrite: bool,
-    **settings: Any,
+    seed: int,
+    device: str | None,
+    as_json: bool,
 ) -> None:
     """Pick and weight generators into the best mixture.
 
-    A SOURCE is a run folder, a run's id, a mixture file, a state_dict, a mixture.yml, or a folder of these.
+    A SOURCE is a run folder, a run's id, a mixture file, a state_dict, a mixture.yml, or a folder
+    of these.
     """
-    if (pareto and (out is None) != (pick is None)) or (
-        not pareto and (out is None or pick is not None)
-    ):
+    writes_a_point = out is not None and pick is not None
+    if pareto:
+        is_complete = writes_a_point or (out is None and pick is None)
+    else:
+        is_complete = out is not None and pick is None
+    if not is_complete:
         raise InputError(
             "give --out; or --pareto FRONT.png, with --pick N --out FILE to write one of its points"
         )
     from lipnode.api import assembling
-    from lipnode.cli import wording
     from lipnode.node.assembly import methods
     from lipnode.node.store import outputs
 
-    for path in filter(None, (out and assembling.destination(out), pareto)):
-        outputs.check(path, overwrite)
     limit = assembling.choose_size(size, max_size)
-    with assembling.workshop(**settings) as shop:
+    if out:
+        assembling.destination(out, overwrite)
+    if pareto:
+        outputs.check(pareto, overwrite)
+    criteria = assembling.Criteria(
+        objective=objective,
+        scorer=scorer,
+        max_fid=max_fid,
+        class_weights=class_weights,
+        network=network,
+        samples=samples,
+        seed=seed,
+        device=device,
+        options=options,
+    )
+    with assembling.profile_pool(sources, data, criteria) as pool:
+        with meter("searching"):
+            if pareto:
+                points = methods.pareto_front(pool.objective, pool.parameters, limit.most)
+            else:
+                solution = methods.solve(pool.objective, method, limit, evaluations, seconds, seed)
         if pareto:
-            from lipnode.cli import charts
-
-            points = methods.pareto_front(shop.objective, shop.parameters, limit.most)
-            outputs.write(pareto, charts.front(points, shop.judge.scorer.name), overwrite)
-            rows = [
-                {
-                    "point": n,
-                    "FID": p.fid,
-                    "TVD": p.tvd,
-                    "parameters": p.parameters,
-                    "generators": len(p.solution.members),
-                }
-                for n, p in enumerate(points)
-            ]
-            click.echo(
-                json.dumps({"scorer": shop.judge.scorer.name, "front": rows})
-                if as_json
-                else wording.table(rows)
-            )
-            if pick is None or out is None:
+            _show_front(points, pool.judge.scorer.name, pareto, overwrite, as_json)
+            if pick is None:
                 return
             if pick >= len(points):
                 raise InputError(f"--pick {pick}: the front's points are 0 to {len(points) - 1}")
             solution = points[pick].solution._replace(bound=None)
-        else:
-            solution = methods.solve(shop.objective, method, limit, evaluations, seconds, shop.seed)
-        mixture = shop.build(solution)
+        mixture = pool.build(solution)
     assert out
-    assert mixture.manifest.score
-    report = {
-        "mixture": str(assembling.save(mixture, out, overwrite)),
-        "pool": len(shop.candidates),
-        "generators": {
-            shop.candidates[n].name: w
-            for n, w in zip(solution.members, solution.weights, strict=True)
-        },
-        "objective": settings["objective"],
-        "value": shop.objective(solution.members, solution.weights),
-        "bound": solution.bound,
-        "proven": solution.is_proven,
-        **mixture.manifest.score.model_dump(),
-    }
+    report = {"mixture": str(assembling.save(mixture, out, overwrite))}
+    report |= pool.report(solution, mixture)
     click.echo(json.dumps(report) if as_json else wording.assembly(report))
+
+
+def _show_front(
+    points: Sequence["Point"], scorer: str, out: Path, overwrite: bool, as_json: bool
+) -> None:
+    from lipnode.cli import charts
+    from lipnode.node.store import outputs
+
+    outputs.write(out, charts.front(points, scorer), overwrite)
+    rows = [
+        {
+            "point": number,
+            "FID": point.fid,
+            "TVD": point.tvd,
+            "parameters": point.parameters,
+            "generators": len(point.solution.members),
+        }
+        for number, point in enumerate(points)
+    ]
+    click.echo(json.dumps({"scorer": scorer, "front": rows}) if as_json else wording.table(rows))

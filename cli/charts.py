@@ -1,25 +1,47 @@
 """The plots that commands write, each as a PNG."""
 
 import io
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from lipnode.node.assembly.methods import Point
+from lipnode.node.mixture.evaluation import Evaluation
+
+_MOST_TICKS = 50
 
 
-def class_histograms(histograms: Mapping[str, Sequence[float]], scorer: str) -> bytes:
+def class_shares(evaluations: Mapping[str, Evaluation], real_histogram: Sequence[float]) -> bytes:
+    """Each mixture's shares beside the data's: of its classes, or else of the scorer's."""
+    first = next(iter(evaluations.values()))
     figure = Figure((9, 4), layout="constrained")
-    axes, width = figure.subplots(), 0.8 / len(histograms)
-    for place, (name, shares) in enumerate(histograms.items()):
-        # Matplotlib hides a name with a leading underscore, and reads dollars as mathematics.
-        label = " " + name.replace("$", r"\$")
-        axes.bar(np.arange(len(shares)) + (place + 0.5) * width - 0.4, shares, width, label=label)
-    axes.set(xlabel=f"class, by {scorer}", ylabel="share of samples")
-    axes.locator_params("x", integer=True, nbins=25)
+    axes = figure.subplots()
+    if first.classes:
+        bars = [("data", [each.data_share for each in first.classes])]
+        for name, evaluation in evaluations.items():
+            bars.append((name, [each.share for each in evaluation.classes]))
+        names = [_as_text(each.name) for each in first.classes]
+        step = math.ceil(len(names) / _MOST_TICKS)
+        axes.set_xticks(range(0, len(names), step), names[::step], rotation=45, ha="right")
+    else:
+        bars = [("data", list(real_histogram))]
+        bars += [(name, evaluation.histogram) for name, evaluation in evaluations.items()]
+        axes.set(xlabel=f"class, by {first.scorer}")
+        axes.locator_params("x", integer=True, nbins=25)
+    width = 0.8 / len(bars)
+    for place, (name, shares) in enumerate(bars):
+        centres = np.arange(len(shares)) + (place + 0.5) * width - 0.4
+        axes.bar(centres, shares, width, label=_as_text(name))
+    axes.set(ylabel="share of samples")
     figure.legend(loc="outside upper center", ncols=3)
     return _to_png(figure)
+
+
+def _as_text(name: str) -> str:
+    """Matplotlib hides a name with a leading underscore, and reads dollars as mathematics."""
+    return " " + name.replace("$", r"\$")
 
 
 def front(points: Sequence[Point], scorer: str) -> bytes:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import click
 
+from lipnode.cli import node_options, wording
 from lipnode.cli.node_options import DEVICE, PATH, count
 from lipnode.node.errors import InputError
+from lipnode.node.options import NodeOptions
 
 device_option = click.option(
     "--device", type=DEVICE, help="cpu, cuda or cuda:N. [default: a GPU if there is one]"
@@ -20,16 +22,9 @@ scorer_option = click.option(
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace a file that is not an earlier, unchanged output."
 )
-_plugins = click.option(
-    "--plugin",
-    "plugins",
-    type=PATH,
-    multiple=True,
-    envvar="LIPNODE_PLUGIN",
-    help="The file that defines its network.",
-)
 
 
+@node_options.using
 @click.command()
 @click.argument("mixture", type=PATH)
 @click.option("-n", "n", type=count(10**10), default=100, help="How many samples. [default: 100]")
@@ -47,8 +42,8 @@ _plugins = click.option(
 )
 @overwrite_option
 @device_option
-@_plugins
 def sample(
+    options: NodeOptions,
     mixture: Path,
     n: int,
     out: Path,
@@ -56,15 +51,14 @@ def sample(
     drawn: bool,
     overwrite: bool,
     device: str | None,
-    plugins: list[Path],
 ) -> None:
-    """Draw samples from MIXTURE, a mixture file or a run folder."""
-    from lipnode.api.loading import load
+    """Draw samples from MIXTURE, a mixture file, a run folder or a run's id."""
+    from lipnode.api.loading import open_mixture
     from lipnode.node.gan.recipe import choose_device
     from lipnode.node.mixture import animation, writing
     from lipnode.node.store import outputs
 
-    loaded = load(mixture, plugins).to(choose_device(device))
+    loaded = open_mixture(mixture, options).to(choose_device(device))
     if out.suffix.lower() == ".gif":
         outputs.write(out, animation.interpolation(loaded, n, seed), overwrite)
     else:
@@ -74,6 +68,7 @@ def sample(
     click.echo(out)
 
 
+@node_options.using
 @click.command()
 @click.argument("mixtures", metavar="MIXTURE...", type=PATH, nargs=-1, required=True)
 @click.option(
@@ -91,8 +86,7 @@ def sample(
     "-n",
     "n",
     type=count(10**8, least=2),
-    default=10_000,
-    help="Samples of each mixture. [default: 10000]",
+    help="Samples of each mixture. [default: as many as the data has, from 1000 to 10000]",
 )
 @seed_option
 @click.option("--plot", type=PATH, help="Write the class histograms to this .png.")
@@ -104,82 +98,52 @@ def sample(
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each mixture.")
 @overwrite_option
 @device_option
-@_plugins
 def evaluate(
+    options: NodeOptions,
     mixtures: list[Path],
     data: str | None,
     split: str,
     scorer: str,
-    n: int,
+    n: int | None,
     seed: int,
     plot: Path | None,
     nearest: Path | None,
     as_json: bool,
     overwrite: bool,
     device: str | None,
-    plugins: list[Path],
 ) -> None:
-    """Measure mixtures side by side: FID, TVD, IS, KID, precision and recall."""
-    from lipnode.api import loading
-    from lipnode.cli import wording
-    from lipnode.node.data import pictures, synthetic
-    from lipnode.node.mixture.evaluation import Evaluator
+    """Measure mixtures side by side: FID, TVD, IS, KID, precision, recall and each class."""
+    from lipnode.api import evaluating, loading
     from lipnode.node.store import outputs
 
-    if any(path and path.suffix.lower() != ".png" for path in (plot, nearest)):
-        raise InputError("--plot and --nearest write .png files")
     for path in filter(None, (plot, nearest)):
+        if path.suffix.lower() != ".png":
+            raise InputError("--plot and --nearest write .png files")
         outputs.check(path, overwrite)
-    loaded = {str(path): loading.load(path, plugins) for path in mixtures}
-    first = next(iter(loaded.values())).manifest
-    if data is None and first.dataset not in synthetic.DRAWN:
-        raise InputError("name the data to compare with: --data PATH")
-    judge = loading.open_judge(data or str(first.dataset), scorer, first.space, split, device)
-    evaluator, rows = Evaluator(judge), []
-    for name, mixture in loaded.items():
-        if (shape := mixture.manifest.space.shape) != judge.dataset.space.shape:
-            raise InputError(
-                f"{name} makes samples of shape {shape}, and the data's is {judge.dataset.space.shape}"
-            )
-    for name, mixture in loaded.items():
-        figures = evaluator.figures(mixture, n, seed)._asdict()
-        members = [
-            member.model_dump(mode="json", exclude_none=True) for member in mixture.manifest.members
-        ]
-        rows.append(
-            {
-                "mixture": name,
-                "scorer": judge.scorer.name,
-                "samples": n,
-                **figures,
-                "generators": members,
-            }
-        )
+    loaded = {str(path): loading.open_mixture(path, options) for path in mixtures}
+    evaluator = evaluating.open_evaluator(loaded, data, split, scorer, device)
+    found = {name: evaluating.measure(evaluator, each, n, seed) for name, each in loaded.items()}
+    rows = [evaluating.as_row(name, loaded[name], each) for name, each in found.items()]
     click.echo("\n".join(map(json.dumps, rows)) if as_json else wording.evaluation(rows))
     if plot:
         from lipnode.cli import charts
 
-        histograms = {row["mixture"]: row["histogram"] for row in rows}
-        real = {"data": judge.scorer.reference.real.histogram.tolist()}
-        outputs.write(
-            plot, charts.class_histograms(real | histograms, judge.scorer.name), overwrite
-        )
+        real = evaluator.judge.scorer.reference.real.histogram.tolist()
+        outputs.write(plot, charts.class_shares(found, real), overwrite)
     if nearest:
-        sheets = [evaluator.nearest_picture(mixture, seed) for mixture in loaded.values()]
-        sheet = pictures.tile(sheets, len(sheets), gap=16)
-        outputs.write(nearest, pictures.to_png(sheet), overwrite)
+        outputs.write(nearest, evaluating.nearest_sheet(evaluator, loaded, seed), overwrite)
 
 
+@node_options.using
 @click.command()
 @click.argument("mixture", type=PATH)
 @click.option("--out", type=PATH, required=True, help="A new folder.")
-@_plugins
-def export(mixture: Path, out: Path, plugins: list[Path]) -> None:
+def export(options: NodeOptions, mixture: Path, out: Path) -> None:
     """Write MIXTURE as a program that runs with torch alone."""
-    from lipnode.api.loading import load
+    from lipnode.api.loading import open_mixture
     from lipnode.node.mixture import exporting
 
-    exporting.export(load(mixture, plugins), out)
+    exporting.export(open_mixture(mixture, options), out)
     click.echo(out / "sample.py")
 
 

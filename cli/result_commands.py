@@ -36,13 +36,15 @@ def announce(delivery: "Delivery") -> None:
 )
 @click.option("--out", type=PATH, help="The run folder. [default: runs/NAME]")
 def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path | None) -> None:
-    """Fetch a run's agreed mixture, by default the latest, from any node."""
-    from lipnode.api import results, runs
+    """Fetch a run's agreed mixture, by default the latest, from any node.
+
+    Of a run that is still open, it fetches the best mixture so far.
+    """
+    from lipnode.api import results, runs, scorers
 
     source = runs.open_source(options)
     stored = results.find_finished(source, run_id)
     run = stored.run
-    mixture = results.agreed(stored)
     logger.info("fetching %s (%s)", run.name, run.id)
     for other in results.newer_open(source, run):
         logger.warning(
@@ -51,8 +53,15 @@ def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path
             other.id,
             other.id,
         )
-    folder = results.claim_folder(run, out)
-    delivery = results.deliver(source, stored, mixture, folder)
+    if results.is_provisional(stored):
+        from lipnode.api import so_far
+
+        delivery, folder = so_far.deliver(source, run, out)
+    else:
+        mixture = results.agreed(stored)
+        folder = results.claim_folder(run, out)
+        delivery = results.deliver(source, stored, mixture, folder)
+        scorers.keep(source, delivery.plan)
     if everything:
         click.echo(f"generators: {results.deliver_generators(source, run, folder)}")
     announce(delivery)

@@ -113,41 +113,56 @@ def _setting(value: object) -> str:
 
 
 def evaluation(rows: Sequence[Mapping[str, Any]]) -> str:
-    names = {
+    keys = {
         "mixture": "mixture",
         "FID": "fid",
         "TVD": "tvd",
         "IS": "inception_score",
         "KID": "kid",
+        "precision": "precision",
+        "recall": "recall",
     }
-    names |= {"precision": "precision", "recall": "recall"}
-    lines = [table([{title: row[key] for title, key in names.items()} for row in rows])]
+    lines = [table([{title: row[key] for title, key in keys.items()} for row in rows])]
     lines.append(f"on {rows[0]['scorer']}, with {rows[0]['samples']} samples")
     for row in rows:
+        if row["classes"]:
+            lines.append(f"\nclasses of {row['mixture']}:")
+            lines.append(table([_class_row(each) for each in row["classes"]]))
         lines.append(f"\ngenerators of {row['mixture']}:")
         for member in sorted(row["generators"], key=lambda member: -member["weight"]):
-            origin = (
-                member.get("source")
-                or f"cell {member.get('cell')}, generation {member.get('generation')}"
-            )
-            lines.append(f"  {member['weight']:6.1%}  {origin}")
+            cell = f"cell {member.get('cell')}, generation {member.get('generation')}"
+            lines.append(f"  {member['weight']:6.1%}  {member.get('source') or cell}")
     return "\n".join(lines)
 
 
+def _class_row(figures: Mapping[str, Any]) -> dict[str, str]:
+    recognised = figures["recognised"]
+    return {
+        "class": printable(figures["name"]),
+        "of the data": f"{figures['data_share']:.1%}",
+        "of the samples": f"{figures['share']:.1%}",
+        "recognised": "-" if recognised is None else f"{recognised:.0%}",
+        "real ones recognised": f"{figures['real_recognised']:.0%}",
+    }
+
+
+def printable(name: str) -> str:
+    """A name from a user's file, with nothing in it that a terminal would act on."""
+    return name if name.isprintable() else repr(name)
+
+
 def assembly(report: Mapping[str, Any]) -> str:
-    if report["proven"]:
-        verdict = "proven optimal"
-    elif report["bound"] is None:
-        verdict = "not proven optimal"
-    else:
-        verdict = f"not proven optimal: none is below {report['bound']:.4g}, a gap of {report['value'] - report['bound']:.2g}"  # noqa: E501
+    verdict = "proven optimal" if report["proven"] else "not proven optimal"
+    if not report["proven"] and report["bound"] is not None:
+        gap = report["value"] - report["bound"]
+        verdict += f": none is below {report['bound']:.4g}, a gap of {gap:.2g}"
+    heaviest_first = sorted(report["generators"].items(), key=lambda pair: -pair[1])
+    fresh = f"FID {report['fid']:.4g}, TVD {report['tvd']:.4g}"
     lines = [
-        f"{weight:.3f}  {name}"
-        for name, weight in sorted(report["generators"].items(), key=lambda n: -n[1])
+        *(f"{weight:.3f}  {name}" for name, weight in heaviest_first),
+        f"{len(heaviest_first)} of {report['pool']} generators, judged by {report['scorer']}",
+        f"on the profiles: {report['objective']} {report['value']:.4g}, {verdict}",
+        f"on {report['samples']} fresh samples: {fresh}",
+        f"mixture: {report['mixture']}",
     ]
-    lines.append(f"{len(lines)} of {report['pool']} generators, judged by {report['scorer']}")
-    lines.append(f"on the profiles: {report['objective']} {report['value']:.4g}, {verdict}")
-    lines.append(
-        f"on {report['samples']} fresh samples: FID {report['fid']:.4g}, TVD {report['tvd']:.4g}"
-    )
-    return "\n".join([*lines, f"mixture: {report['mixture']}"])
+    return "\n".join(lines)

@@ -7,24 +7,50 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lipnode.api.assembling import assemble
+    from lipnode.api.assembling import assemble, save
+    from lipnode.api.evaluating import evaluate
     from lipnode.api.loading import load
-    from lipnode.node.errors import InputError
+    from lipnode.api.training import train
+    from lipnode.node.errors import DamagedError, InputError, NodeError
+    from lipnode.node.gan.architecture import Architecture
     from lipnode.node.gan.losses import Loss
-    from lipnode.node.gan.networks import Architecture
+    from lipnode.node.mixture.evaluation import Evaluation
     from lipnode.node.mixture.model import Mixture
 
 __version__ = "0.1.0"
-__all__ = ["Architecture", "InputError", "Loss", "Mixture", "assemble", "load"]
+__all__ = [
+    "Architecture",
+    "DamagedError",
+    "Evaluation",
+    "InputError",
+    "Loss",
+    "Mixture",
+    "NodeError",
+    "assemble",
+    "evaluate",
+    "load",
+    "save",
+    "train",
+]
 
 _HOMES = {
-    "Architecture": "node.gan.networks",
+    "Architecture": "node.gan.architecture",
+    "DamagedError": "node.errors",
+    "Evaluation": "node.mixture.evaluation",
     "InputError": "node.errors",
     "Loss": "node.gan.losses",
     "Mixture": "node.mixture.model",
+    "NodeError": "node.errors",
     "assemble": "api.assembling",
+    "evaluate": "api.evaluating",
     "load": "api.loading",
+    "save": "api.assembling",
+    "train": "api.training",
 }
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> object:

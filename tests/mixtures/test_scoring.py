@@ -11,7 +11,7 @@ from torch_fidelity.metric_isc import isc_features_to_metric
 from torch_fidelity.metric_kid import kid_features_to_metric
 from torch_fidelity.metric_prc import prc_features_to_metric
 
-from lipnode.api.loading import open_judge
+from lipnode.api.scorers import open_judge
 from lipnode.node.assembly.objective import Objective
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
