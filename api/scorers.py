@@ -8,8 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import ValidationError
+
 from lipnode.api.meters import meter
 from lipnode.api.runs import Source
+from lipnode.node.config.loading import explain
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
 from lipnode.node.data import synthetic
@@ -62,15 +65,16 @@ def open_judge(
 
 
 def _packed(data: Path | str | InMemory, space: Space | None, split: str) -> Path:
-    if split not in ("train", "test"):
-        raise InputError(f"--split is train or test, not {split}")
     dataset = "files"
     given: Path | InMemory | None = data if isinstance(data, InMemory) else Path(data).expanduser()
     if isinstance(given, Path) and not given.exists():
         name = str(data)
         if name in _NAMED_DATASETS or name.startswith("torchvision:"):
             dataset, given = name, None
-    settings = DataSettings.model_validate({"dataset": dataset, "split": split})
+    try:
+        settings = DataSettings.model_validate({"dataset": dataset, "split": split})
+    except ValidationError as error:
+        raise InputError(explain(error, DataSettings)) from error
     with meter("packing") as advance:
         return pack(settings, given, advance, like=space)[0]
 

@@ -111,12 +111,8 @@ def assemble(
     A SOURCE is a run folder, a run's id, a mixture file, a state_dict, a mixture.yml, or a folder
     of these.
     """
-    writes_a_point = out is not None and pick is not None
-    if pareto:
-        is_complete = writes_a_point or (out is None and pick is None)
-    else:
-        is_complete = out is not None and pick is None
-    if not is_complete:
+    given = (bool(out), bool(pareto), pick is not None)
+    if given not in ((True, False, False), (False, True, False), (True, True, True)):
         raise InputError(
             "give --out; or --pareto FRONT.png, with --pick N --out FILE to write one of its points"
         )

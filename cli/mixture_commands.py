@@ -77,7 +77,7 @@ def sample(
 )
 @click.option(
     "--split",
-    type=click.Choice(["train", "test"]),
+    type=click.Choice(["train", "validation", "test", "all"]),
     default="train",
     help="Use `test` for held-out data.",
 )

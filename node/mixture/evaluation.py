@@ -25,6 +25,8 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 1000, 10_000
 _SAMPLES_A_CLASS = 200
 # As is usual, IS is the mean over ten splits of the samples.
 _SPLITS = 10
+_TILE_HEIGHT, _GAP = 96, 4
+_DIVIDER = (230, 160, 40)
 
 
 class ClassFigures(NamedTuple):
@@ -135,22 +137,23 @@ class Evaluator:
         self, mixture: Mixture, seed: int, count: int = 12, closest: int = 5
     ) -> Image.Image:
         """A row for each sample: itself, and then the images that are nearest to it in pixels."""
-        dataset = self.judge.dataset
-        if not dataset.space.is_image:
+        dataset, space = self.judge.dataset, self.judge.dataset.space
+        if not space.is_image:
             raise InputError("--nearest is for images")
         samples = mixture.sample(count, seed).cpu()
-        parts = dataset.samples.split(dataset.space.batch_on("cpu"))
-        distances = torch.cat(
-            [torch.cdist(samples.flatten(1).float(), part.flatten(1).float()) for part in parts], 1
-        )
-        rows = distances.topk(min(closest, len(dataset)), largest=False).indices
-        tiles = [
-            pictures.to_image(each.numpy()).resize((96, 96), Image.Resampling.NEAREST)
-            for sample, row in zip(samples, rows, strict=True)
-            for each in (sample, *dataset.samples[row])
+        distances = [
+            torch.cdist(samples.flatten(1).float(), part.flatten(1).float())
+            for part in dataset.samples.split(space.batch_on("cpu"))
         ]
-        sheet = pictures.tile(tiles, rows.shape[1] + 1, gap=4)
-        sheet.paste((230, 160, 40), (100, 0, 104, sheet.height))
+        rows = torch.cat(distances, 1).topk(min(closest, len(dataset)), largest=False).indices
+        width = max(1, round(_TILE_HEIGHT * space.shape[1] / space.shape[0]))
+        tiles = []
+        for sample, row in zip(samples, rows, strict=True):
+            for each in (sample, *dataset.samples[row]):
+                image = pictures.to_image(each.numpy(), space)
+                tiles.append(image.resize((width, _TILE_HEIGHT), Image.Resampling.NEAREST))
+        sheet = pictures.tile(tiles, rows.shape[1] + 1, gap=_GAP)
+        sheet.paste(_DIVIDER, (width + _GAP, 0, width + 2 * _GAP, sheet.height))
         return sheet
 
     @functools.cached_property

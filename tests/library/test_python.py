@@ -2,19 +2,15 @@
 
 import json
 import logging
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import lipnode
 from lipnode.api.python_calls import with_arguments
 from lipnode.api.submitting import PreparedRun, Wish
-from lipnode.node.config.space import Space
 from tests.mixtures.making import random_mixture
 from tests.mixtures.test_commands import run as command
 
@@ -66,7 +62,7 @@ def test_errors_name_arguments_and_leave_paths_and_commands_alone():
     for call, complaint in [
         (lambda: lipnode.evaluate(mixture), "with `data`"),
         (lambda: lipnode.evaluate(mixture, "ring8", n=1), "`n` must be"),
-        (lambda: lipnode.evaluate(mixture, "ring8", split="val"), "`split` is"),
+        (lambda: lipnode.evaluate(mixture, "ring8", split="other"), "split cannot be"),
         (lambda: lipnode.assemble("m", "ring8", class_weights=[1]), "`class_weights` sets"),
         (lambda: lipnode.train("ring8", settings={"gird": "2x2"}), "did you mean grid"),
         (lambda: lipnode.train("ring8", settings=["grid=2x2"]), "`settings` must be"),
