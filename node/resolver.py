@@ -1,7 +1,7 @@
 """Settles every `auto` of a run's config, from facts about its data and its cluster."""
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lipnode.node.config.resolved import ResolvedConfig
 from lipnode.node.config.schema import MIN_NICHE_SAMPLES, Network, RunConfig
@@ -28,7 +28,7 @@ def resolve_config(config: RunConfig, facts: Facts) -> ResolvedConfig:
     guards = kind.guards(facts, share, None if training.augment == "auto" else training.augment)
     batch_size = _unless_set(training.batch_size, defaults.batch_size)
     samples = defaults.steps_per_generation * batch_size
-    settings = config.model_dump() | {
+    settings: dict[str, Any] = config.model_dump() | {
         "network": network,
         "grid": grid,
         "niches": niches,

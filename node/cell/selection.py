@@ -3,6 +3,7 @@
 from lipnode.node.cell.neighbourhood import Neighbourhood
 from lipnode.node.cell.resources import RunResources
 from lipnode.node.cell.state import Cell
+from lipnode.node.scoring.profile import Profile
 
 # A neighbour's FID must be below this part of a cell's own to challenge it: scores are noisy, and a
 # swap costs the cell its average.
@@ -29,7 +30,8 @@ class ScreenedTournament(OpenTournament):
 
     def entrants(self, hood: Neighbourhood) -> list[int]:
         resources, cell = self._resources, hood.cell
-        kin, strangers = {}, {}
+        kin: dict[int, Profile] = {}
+        strangers: dict[int, Profile] = {}
         for place, centre in enumerate(hood.neighbours, 1):
             if centre.generation and centre.profile:
                 group = kin if resources.are_kin(cell.number, centre.cell) else strangers

@@ -20,7 +20,7 @@ def batch_deviation(features: Tensor, batches: int) -> Tensor:
     """
     grouped = features.unflatten(0, (batches, -1))
     centred = grouped - grouped.sum(1, keepdim=True) / grouped.shape[1]
-    deviation = ((centred * centred).sum(1) / grouped.shape[1] + 1e-6).sqrt()
+    deviation: Tensor = ((centred * centred).sum(1) / grouped.shape[1] + 1e-6).sqrt()
     return deviation.mean(1, keepdim=True)
 
 

@@ -140,8 +140,8 @@ def calibrate(network: nn.Module, batches: Iterable[Tensor]) -> None:
     learning = _learning_norms(network)
     for module in network.modules():
         if module in learning:
-            module.reset_running_stats()  # type: ignore[operator]
-            module.momentum = None  # type: ignore[assignment]
+            module.reset_running_stats()
+            module.momentum = None
         elif isinstance(module, _BatchNorm):
             module.eval()
     for batch in batches:
