@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from typing import Any
 
 from lipnode.cli import wording
@@ -16,6 +17,7 @@ from lipnode.node.status import RunStatus, distinct_names, has_ended
 # Figures older than this are marked as stale. A folder's account is written less often.
 _STALE_SECONDS = 4
 _STALE_FOLDER_SECONDS = 12
+_STALE_CURVES_SECONDS = 30
 # So many runs keep their history and samples while others are looked at.
 _RUNS_KEPT = 4
 
@@ -25,6 +27,9 @@ class Board:
         self.feed = feed
         self._view = Refreshed(feed.view, seconds=0.5, patience=0.5)
         self._stored = Refreshed(feed.stored_runs, seconds=2, patience=0.2, rest=10)
+        # Each run as it was when last in view, and when that was.
+        self._last_seen: dict[str, tuple[RunStatus, float]] = {}
+        self._accounts: dict[str, RunStatus] = {}
         self._machines = _Machines()
         self._watching = threading.Lock()
         self._watches = functools.lru_cache(_RUNS_KEPT)(functools.partial(RunWatch, self))
@@ -42,7 +47,7 @@ class Board:
                 "events": [],
             }
         status, runs = view.status, self._runs(view)
-        run = next((each for each in runs if each["id"] == run_id), None) or _default(view, runs)
+        run = runs.get(run_id or "") or next(iter(runs.values()), None)
         run = self.watch(run["id"]).completed(run) if run else None
         for node in status["nodes"]:
             self._machines.note(node["machine"], node["name"])
@@ -52,7 +57,7 @@ class Board:
             "stale": _staleness(reading),
             "note": view.note,
             "isLive": view.is_live,
-            "runs": [_summary(each) for each in runs],
+            "runs": [_summary(each) for each in runs.values()],
             "run": run and run | {"headline": wording.headline(run)},
             "nodes": [node | {"line": wording.node_line(node)} for node in status["nodes"]],
             "machines": self._machines.described(),
@@ -73,23 +78,32 @@ class Board:
             return self._watches(run_id)
 
     def account(self, run_id: str) -> RunStatus:
-        """One run with its cells, from the last view if they are in it."""
+        """One run with its cells. Those of a run that is not in view are asked for once."""
         view = self._view.get().value
-        for run in _in_view(view) if view else ():
-            if run["id"] == run_id and (not has_ended(run) or run["scorer"]):
-                return run
-        return self.feed.account(run_id)
+        listed = self._runs(view).get(run_id) if view else None
+        if listed is None:
+            raise InputError(f"no reachable node stores the run {run_id}")
+        if listed["scorer"] or not _is_idle(listed):
+            return listed
+        known = self._accounts.get(run_id)
+        if known is None or _stage(known) != _stage(listed):
+            known = self._accounts[run_id] = self.feed.account(run_id)
+        return known
 
     def machines_by_name(self) -> dict[str, str]:
         view = self._view.get().value
         return {node["name"]: node["machine"] for node in view.status["nodes"]} if view else {}
 
-    def _runs(self, view: View) -> list[RunStatus]:
+    def _runs(self, view: View) -> dict[str, RunStatus]:
         """The run being served, the queue, and then the others from the newest."""
-        runs = {run["id"]: run for run in _in_view(view)}
-        for stored in reversed(self._stored.get().value or []):
-            runs.setdefault(stored["id"], stored)
-        return list(runs.values())
+        status, stored, now = view.status, self._stored.get(), time.monotonic()
+        runs = {run["id"]: run for run in (status["run"], *status["queue"]) if run}
+        self._last_seen.update({run_id: (run, now) for run_id, run in runs.items()})
+        for run in reversed(stored.value or []):
+            seen, seen_at = self._last_seen.get(run["id"], (run, now))
+            # The list of stored runs may be older than the view that this one has just left.
+            runs.setdefault(run["id"], seen if now - seen_at < stored.age else run)
+        return runs
 
     def _trainers(self, view: View, run: RunStatus | None) -> dict[str, str]:
         """The machines that a run's cells and log name, some of which may have gone."""
@@ -121,7 +135,9 @@ class RunWatch:
     def details(self) -> dict[str, Any]:
         """The curves, the trend and the mixture's members."""
         reading = self._details.get()
-        return {"run": self._run_id, "error": reading.error, "details": reading.value}
+        is_late = reading.value and reading.age > _STALE_CURVES_SECONDS
+        error = reading.error or ("a node is slow to answer" if is_late else "")
+        return {"error": error, "details": reading.value}
 
     def completed(self, run: RunStatus) -> RunStatus:
         """A run that nobody works on, with the cells that its log and checkpoints tell of."""
@@ -177,20 +193,14 @@ class _Machines:
         }
 
 
-def _in_view(view: View) -> list[RunStatus]:
-    return [run for run in (view.status["run"], *view.status["queue"]) if run]
-
-
-def _default(view: View, runs: list[RunStatus]) -> RunStatus | None:
-    return view.status["run"] or next(iter(runs), None)
-
-
 def _is_idle(run: RunStatus) -> bool:
     return has_ended(run) or run["state"] == "interrupted"
 
 
 def _stage(run: RunStatus) -> tuple[object, ...]:
-    return run["state"], run["training"], run["generations"], run["time_limit"]
+    """What changes whenever a run that nobody works on has become another."""
+    mixture = run["result"] and run["result"]["mixture"]
+    return run["state"], run["training"], run["generations"], run["time_limit"], mixture
 
 
 def _summary(run: RunStatus) -> dict[str, object]:
@@ -205,7 +215,8 @@ def _summary(run: RunStatus) -> dict[str, object]:
 
 def _staleness(reading: Reading[View]) -> dict[str, object] | None:
     """How old the figures are and why, unless they are fresh."""
-    if reading.error or reading.age > _STALE_SECONDS:
+    is_late = reading.age > _STALE_SECONDS and (reading.value is None or reading.value.is_live)
+    if reading.error or is_late:
         seconds = round(reading.age) if reading.value else None
         return {"seconds": seconds, "reason": reading.error or "the daemon does not answer"}
     if reading.value and reading.value.silence > _STALE_FOLDER_SECONDS:

@@ -112,7 +112,7 @@ def _representatives(moment: Moment) -> list[tuple[str, float]]:
 
 def _strip(samples: NDArray[Any], space: Space) -> Image.Image:
     """One under another, for the page to cut apart."""
-    return pictures.tile([pictures.to_image(each) for each in samples], columns=1, gap=0)
+    return pictures.tile([pictures.to_image(each, space) for each in samples], columns=1, gap=0)
 
 
 def _plot(real: NDArray[Any] | None, made: NDArray[Any], space: Space) -> Image.Image:

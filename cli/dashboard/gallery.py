@@ -57,13 +57,14 @@ class Gallery:
     def _new_film(self, subject: Subject) -> tuple["Film", Refreshed[None]]:
         film = Film()
         extend = functools.partial(self._extend, film, subject)
-        return film, Refreshed(extend, seconds=1, patience=0.5, rest=_REST)
+        return film, Refreshed(extend, seconds=2, patience=0.5, rest=_REST)
 
     def _extend(self, film: "Film", subject: Subject) -> None:
         """Draw the newest moment, and the newest of the earlier ones that are still missing."""
         assert self._painter
         run = self._account()
-        film.follow(run["training"], self._feed.mixture_key(run))
+        result = self._feed.mixture_key(run) if run["state"] == "done" else None
+        film.follow(run["training"], result)
         missing = [each for each in self._feed.moments(run, subject.cell) if film.lacks(each)]
         for moment in reversed(missing[-2:]):
             with _DRAWING:
@@ -85,6 +86,7 @@ class Film:
             self._frames, self._drawn = {}, set()
         elif result != self._result:
             self._frames = {key: each for key, each in self._frames.items() if key is not None}
+            self._drawn = {moment for moment in self._drawn if moment.generation is not None}
         self._training, self._result = training, result
 
     def lacks(self, moment: Moment) -> bool:

@@ -84,5 +84,5 @@ def _choice(rows: Rows, most: int) -> Rows:
 
 def _thumbnails(pictures: NDArray[Any]) -> Tensor:
     """N×H×W×C pictures as N flat rows."""
-    size = [min(side, _THUMBNAIL_SIDE) for side in pictures.shape[1:3]]
+    size = (min(pictures.shape[1], _THUMBNAIL_SIDE), min(pictures.shape[2], _THUMBNAIL_SIDE))
     return adaptive_avg_pool2d(torch.from_numpy(pictures).movedim(-1, 1).float(), size).flatten(1)

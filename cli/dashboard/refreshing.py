@@ -22,7 +22,7 @@ class Reading(NamedTuple, Generic[T]):
 class Refreshed(Generic[T]):
     """Fetches a value when it is asked for and due, one try at a time.
 
-    The next try is due after `seconds`, or after `rest` times as long as the last one took. A
+    The next try is due after `seconds`, or after `rest` times the CPU time of the last one. A
     caller waits until `patience` seconds after a try began, and then gets the value from before.
     """
 
@@ -53,6 +53,6 @@ class Refreshed(Generic[T]):
         except (InputError, NodeError, OSError) as error:
             self._error = str(error)
         finally:
-            now = time.monotonic()
-            self._due_at = now + max(self._seconds, self._rest * (now - self._started_at))
+            pause = max(self._seconds, self._rest * time.thread_time())
+            self._due_at = time.monotonic() + pause
             self._idle.set()

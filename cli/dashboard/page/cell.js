@@ -13,9 +13,9 @@ const FIGURES = [
 ];
 const EDGE = { colour: "--edge", width: 1, points: { show: false } };
 const LINES = [
-  { label: "highest", ...EDGE },
-  { label: "lowest", ...EDGE },
-  { label: "this cell", colour: "--accent", width: 2 },
+  { label: "most", ...EDGE },
+  { label: "least", ...EDGE },
+  { label: "cell", colour: "--accent", width: 2 },
 ];
 
 const charts = FIGURES.map(

@@ -13,6 +13,7 @@ import { duration, sentence } from "./wording.js";
 let state = null;
 // That run's curves and result, which take longer to come.
 let details = null;
+let detailsError = "";
 let chosenCell = 0;
 let lastContact = Date.now();
 let isReached = true;
@@ -44,6 +45,7 @@ const detailsPoll = new Poll({
   everyMs: 2000,
   onValue: (answer) => {
     details = answer.details;
+    detailsError = answer.error;
     show();
   },
 });
@@ -53,6 +55,7 @@ function receiveState(received) {
   state = received;
   if (isNewRun) {
     details = null;
+    detailsError = "";
     chosenCell = 0;
     grid.timeline.follow();
     detailsPoll.anew();
@@ -77,7 +80,8 @@ function showStaleness() {
 function showHeader({ run, note }) {
   setText(byId("headline"), run?.headline ?? "no run");
   document.title = run ? `${run.name}: ${run.state}` : "lipnode";
-  showText(byId("note"), note);
+  const warning = detailsError && `The curves are not up to date: ${detailsError}.`;
+  showText(byId("note"), [note, warning].filter(Boolean).join(" "));
   Object.assign(byId("progress"), { hidden: !run, value: run?.progress ?? 0 });
   const download = byId("download");
   download.hidden = !details?.result?.members;
@@ -94,7 +98,7 @@ function show() {
   showCluster(state, details);
   byId("run").hidden = !state.run;
   if (!state.run) return;
-  samples.show(state.run);
+  samples.show(state.run, details !== null);
   showMixture(state.run, details);
   const cells = grid.show(state, details, chosenCell);
   showCell(cells[chosenCell], state.machines, details);

@@ -39,6 +39,7 @@ function nearestTitle(neighbours) {
 
 export class Samples {
   #run = null;
+  #mayAsk = false;
   #subject = "";
   #film = { frames: [], error: "" };
   #classes = [];
@@ -50,7 +51,7 @@ export class Samples {
   constructor(onCellChoice) {
     this.timeline = new Timeline(byId("film"), "The generation of the samples", () => this.#draw());
     this.poll = new Poll({
-      where: () => this.#run && address("samples.json", this.#query()),
+      where: () => (this.#mayAsk ? address("samples.json", this.#query()) : null),
       everyMs: 1000,
       onValue: (film) => {
         this.#film = film;
@@ -68,11 +69,17 @@ export class Samples {
     byId("preview").addEventListener("error", () => this.#draw());
   }
 
-  show(run) {
+  /** Samples are asked for once the curves have come, which loading torch would slow. */
+  show(run, hasCurves) {
     const isNew = run.id !== this.#run?.id;
+    const mayNowAsk = hasCurves && !this.#mayAsk;
     this.#run = run;
+    this.#mayAsk = hasCurves;
+    if (mayNowAsk) this.poll.anew();
     if (isNew) {
       byId("preview").removeAttribute("src");
+      byId("sheets").hidden = true;
+      byId("plot").hidden = true;
       this.#preview = { state: null, at: 0 };
       this.#classes = [];
       this.choose("");
@@ -152,6 +159,13 @@ export class Samples {
     const names = [frame?.made, frame?.real, frame?.nearest, frame?.plot];
     const [made, real, nearest, plot] = await Promise.all(names.map((name) => this.#picture(name)));
     if (drawing !== this.#drawing) return;
+    // Another subject's samples stay, faded, so that the page does not jump while these are drawn.
+    const isSwitching = !frame && !error && !(byId("sheets").hidden && byId("plot").hidden);
+    byId("samples").ariaBusy = String(isSwitching);
+    if (!isSwitching) this.#showFrame(frame, { made, real, nearest, plot });
+  }
+
+  #showFrame(frame, { made, real, nearest, plot }) {
     const hasPreview = !frame && byId("preview").naturalWidth > 0;
     byId("preview").hidden = !hasPreview;
     byId("sheets").hidden = !made;
@@ -159,7 +173,10 @@ export class Samples {
     if (plot) byId("plot").src = plot.src;
     if (made) this.#showSheets(frame, made, real, nearest);
     const waiting = hasPreview ? "drawing larger samples" : "no samples yet";
-    setText(byId("samples-note"), sentence(error || (frame ? frame.whyNoData : waiting)));
+    setText(
+      byId("samples-note"),
+      sentence(this.#film.error || (frame ? frame.whyNoData : waiting)),
+    );
   }
 
   #showSheets({ tile, neighbours }, made, real, nearest) {
