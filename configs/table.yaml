@@ -1,8 +1,9 @@
-# Your own numbers: --data is a .csv table or a .npy array with a row for each sample.
+# Your own table: --data is CSV, Parquet or a workbook, or a .npy array with a row for each sample.
 dataset: files
 time_limit: 3m
 samples_per_generation: 100000
 network:
+  kind: auto
   width: 128
   batch_norm: false
 training:

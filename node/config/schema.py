@@ -17,6 +17,7 @@ from lipnode.node.config.image_settings import (
     Transparency,
     ValueRange,
 )
+from lipnode.node.config.table import ColumnChoices, DecimalMark
 from lipnode.node.config.units import Count, Fraction, GridSize, Positive, Real, Seconds, Whole
 from lipnode.protocol.grid import Neighbourhood
 from lipnode.protocol.runs import Limits, Name
@@ -25,7 +26,7 @@ LOSS_NAMES = (
     *("non-saturating", "minimax", "heuristic", "least-squares", "hinge"),
     *("wgan", "wgan-gp", "dragan", "began", "relativistic"),
 )
-NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual")
+NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual", "tabular")
 DATASET_NAMES = (
     "files",
     "shapes",
@@ -63,7 +64,7 @@ class Settings(Section):
 
 class Network(Settings):
     kind: PartName = "perceptron"
-    """`perceptron`, `dcgan`, `residual`, a plugin's name, or `auto` to choose from the data's size and the device."""
+    """`perceptron`, `dcgan`, `residual`, `tabular`, a plugin's name, or `auto` to suit the data."""
     latent: Annotated[Count, Field(le=4096)] = 32
     """The length of a generator's input."""
     width: Annotated[Count, Field(le=16384)] | None = None
@@ -190,6 +191,10 @@ class DataSettings(Settings):
     """Learn opacity, lay pictures on white, or take it as a band. `auto` keeps it unless rare."""
     class_column: Annotated[str, Field(max_length=256, coerce_numbers_to_str=True)] = added("auto")
     """The column of a metadata or Parquet file that holds pictures' classes, or `none` for none."""
+    columns: ColumnChoices = added({})
+    """A [table's column](tables.md#columns) by name: its kind, its time format, or `drop`."""
+    decimal_mark: DecimalMark = added("auto")
+    """What starts the decimals in a table whose numbers leave it open, such as 1,234."""
 
 
 class RunConfig(DataSettings):

@@ -62,8 +62,8 @@ class Spelling(_Part):
     thousands_mark: str = ""
     # The fewest decimals that are written, as the 2 of "3.50".
     padding: Digits = 0
-    prefix: str = ""
-    suffix: str = ""
+    prefix: Annotated[str, Field(max_length=2)] = ""
+    suffix: Annotated[str, Field(max_length=2)] = ""
     # For dates and times: a `strftime` format, and the offset from UTC that follows it.
     format: str = ""
     zone: str = ""

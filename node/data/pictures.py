@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageOps
 from lipnode.node.config.space import Space
 from lipnode.node.data.images.frame import to_pillow
 from lipnode.node.data.images.values import Range
+from lipnode.node.data.tables import plots
 from lipnode.protocol.grid import Grid
 
 BACKGROUND = (40, 40, 48)
@@ -24,6 +25,8 @@ _CHEQUERS = (0.45, 0.6)
 
 def picture(samples: NDArray[Any], space: Space, side: int = 640) -> Image.Image:
     """A picture of stored samples, about `side` pixels wide or wider if the images need it."""
+    if space.table:
+        return plots.picture(samples, space.table, side)
     if not space.is_image:
         deviations = np.array([scale or 1 for scale in space.scale])
         return _scatter((samples - np.array(space.shift)) / deviations, side)

@@ -91,6 +91,9 @@ class NetworkKind(ABC):
     centres = False
     # The most threads that speed up one cell's step on a CPU.
     threads = 1
+    # If not 0, the generator's loss gains this much of what `generator(real samples, True)` gives:
+    # the negative log likelihood of each.
+    likelihood_weight = 0.0
 
     @abstractmethod
     def build_generator(self, network: Network, space: Space) -> nn.Module: ...

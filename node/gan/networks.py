@@ -10,11 +10,13 @@ from lipnode.node.gan.architecture import NetworkKind
 from lipnode.node.gan.convolutional import Convolutional
 from lipnode.node.gan.layers import Autoencoder, Critic
 from lipnode.node.gan.perceptron import Perceptron
+from lipnode.node.gan.tabular import Tabular
 
 NETWORKS: dict[str, NetworkKind] = {
     "perceptron": Perceptron(),
     "dcgan": Convolutional(residual=False),
     "residual": Convolutional(residual=True),
+    "tabular": Tabular(),
 }
 
 
@@ -27,6 +29,8 @@ def find_kind(name: str) -> NetworkKind:
 
 def kind_for(space: Space) -> str:
     """What `network.kind: auto` means for this data."""
+    if space.table:
+        return "tabular"
     if not space.is_image or space.size <= 28 * 28:
         return "perceptron"
     return "dcgan"

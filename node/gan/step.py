@@ -60,6 +60,8 @@ class Step:
         self.loss_sums[0].add_(losses.detach())
         if self._recipe.generator_term:
             losses = losses + self._recipe.generator_term(real, fake)
+        if weight := self._recipe.kind.likelihood_weight:
+            losses = losses + weight * self.generator.network(real.samples, True).mean(1)
         self.generator.descend(losses)
         self._update_average()
 

@@ -1,8 +1,6 @@
 """Writes samples to the file or folder that a user names, a block at a time."""
 
-import csv
 import errno
-import io
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +12,8 @@ from torch import Tensor
 from lipnode.node.config.space import Space
 from lipnode.node.data import pictures
 from lipnode.node.data.images import export
+from lipnode.node.data.tables import codec
+from lipnode.node.data.tables import writing as table_writing
 from lipnode.node.errors import InputError
 from lipnode.node.store import outputs
 
@@ -27,8 +27,13 @@ def write_samples(
     """Writes `n` samples in the form that the name of `out` asks for."""
     arrays = (block.cpu().numpy() for block in blocks)
     suffix = "" if out.is_dir() else out.suffix.lower()
-    if suffix not in (".png", ".npy", *(("", ".tif", ".tiff") if space.is_image else (".csv",))):
-        other = "in .tif, or be a folder" if space.is_image else "in .csv"
+    if space.is_image:
+        own = ["", ".tif", ".tiff"]
+        other = "in .tif, or be a folder"
+    else:
+        own = [".csv", ".tsv", ".parquet"] if space.table else [".csv", ".tsv"]
+        other = f"in {' or '.join(own)}"
+    if suffix not in (".png", ".npy", *own):
         raise InputError(f"--out {out} must end in .png or .npy, or {other}")
     if suffix != ".png":
         _check_room(n, space, out)
@@ -43,11 +48,15 @@ def write_samples(
             _write_array(arrays, n, space, file)
         elif space.is_image:
             export.write_stack(arrays, n, space, file)
+        elif space.table and suffix == ".parquet":
+            table_writing.write_parquet(file, arrays, space.table)
         else:
-            _write_csv(arrays, space, file)
+            table_writing.write_text(file, arrays, space, tabs=suffix == ".tsv")
 
 
 def _stored_dtype(space: Space) -> np.dtype[np.generic]:
+    if space.table:
+        return np.dtype(np.float64)
     return np.dtype(space.pixel_type if space.is_image else np.float32)
 
 
@@ -71,16 +80,10 @@ def _write_array(arrays: Iterable[np.ndarray], n: int, space: Space, file: Binar
     header = {"descr": _stored_dtype(space).str, "fortran_order": False, "shape": (n, *space.shape)}
     np.lib.format.write_array_header_1_0(file, header)
     for array in arrays:
-        file.write((export.in_own_type(array, space) if space.is_image else array).data)
-
-
-def _write_csv(arrays: Iterable[np.ndarray], space: Space, file: BinaryIO) -> None:
-    names = space.columns or [f"x{column}" for column in range(space.size)]
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(names)
-    file.write(header.getvalue().encode())
-    for array in arrays:
-        np.savetxt(file, array, "%.7g", ",")
+        if space.table:
+            file.write(codec.decode(space.table, array).data)
+        else:
+            file.write((export.in_own_type(array, space) if space.is_image else array).data)
 
 
 def _write_pictures(arrays: Iterable[np.ndarray], n: int, space: Space, folder: Path) -> None:

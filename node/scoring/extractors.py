@@ -1,5 +1,6 @@
 """The scorers' networks. Each maps a batch of samples to features and class logits."""
 
+import math
 from typing import Literal
 
 import torch
@@ -132,4 +133,5 @@ def build_extractor(kind: ExtractorName, space: Space, features: int, classes: i
         return Clustered(Backbone(), Backbone.OUTPUTS, features, classes)
     if kind == "random":
         return Clustered(*_random_convolutions(space), features, classes)
-    return Clustered(FourierFeatures(space.size), FourierFeatures.OUTPUTS, features, classes)
+    waves = FourierFeatures(math.prod(space.network_shape))
+    return Clustered(waves, FourierFeatures.OUTPUTS, features, classes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lipnode.node.config.table import (
     LABELLED_KINDS,
@@ -28,8 +29,9 @@ from lipnode.node.errors import InputError
 
 # A column with no more values than this has each of them as a level, if they recur.
 _MOST_LEVELS = 20
-# In any other column, a value with this share is a spike, and a level too.
-_SPIKE_SHARE = 0.1
+# In any other column the spikes are levels: values with this share, or this many times as common as
+# those around them.
+_SPIKE_SHARE, _SPIKE_HEIGHT, _FEWEST_IN_A_SPIKE = 0.1, 3, 20
 # A value that fewer rows share says something about those rows, and is kept out of a curve.
 _COMMON_COUNT = 5
 # The codec travels in every snapshot's manifest, so wide tables get coarser curves.
@@ -172,8 +174,10 @@ def _with_distribution(column: Column, values: Values, knots: int) -> Column:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     total = missing + counts.sum()
     has_few = len(distinct) <= min(_MOST_LEVELS, knots, max(2, counts.sum() // _COMMON_COUNT))
-    is_level = (counts >= max(2 * _COMMON_COUNT, _SPIKE_SHARE * total)) | has_few
-    is_level |= not column.is_ordered
+    if has_few or not column.is_ordered:
+        is_level = np.ones(len(counts), bool)
+    else:
+        is_level = _spikes(counts, min(_MOST_LEVELS, knots))
     levels, shares = distinct[is_level].tolist(), (counts[is_level] / total).tolist()
     if missing:
         levels, shares = [*levels, None], [*shares, missing / total]
@@ -181,6 +185,15 @@ def _with_distribution(column: Column, values: Values, knots: int) -> Column:
     return Column.model_validate(
         dict(column) | {"levels": levels, "shares": np.round(shares, 8).tolist(), "curve": curve}
     )
+
+
+def _spikes(counts: Any, most: int) -> Any:
+    """Which values stand out, as a zero among amounts or a 40 among weekly hours does."""
+    around = np.median(sliding_window_view(np.pad(counts, 4, mode="reflect"), 9), 1)
+    stands_out = (counts >= _SPIKE_SHARE * counts.sum()) | (counts >= _SPIKE_HEIGHT * around)
+    is_spike = stands_out & (counts >= _FEWEST_IN_A_SPIKE)
+    is_spike[np.argsort(-counts * is_spike, kind="stable")[most:]] = False
+    return is_spike
 
 
 def _curve(distinct: Values, counts: Any, most: int) -> Curve:

@@ -40,9 +40,9 @@ def is_table(data: object) -> bool:
 
 def table_source(settings: DataSettings, data: Any, like: Space | None) -> Source:
     """Only the tabular network knows a codec's flags and scores. Any other gets plain vectors."""
-    is_other_network = isinstance(settings, RunConfig) and settings.network.kind != "tabular"
-    is_plain = like.table is None if like else is_other_network
-    form = Form(is_plain, like.table if like else None)
+    kind = settings.network.kind if isinstance(settings, RunConfig) else "auto"
+    is_plain = like.table is None if like else kind not in ("auto", "tabular")
+    form = Form(is_plain, like.table if like else None, settings.columns, settings.decimal_mark)
     content = data.samples if isinstance(data, InMemory) else data.absolute()
 
     def read(advance: Advance, remarks: Remarks) -> Iterator[Block]:
