@@ -17,6 +17,7 @@ from lipnode.cli import (
 )
 from lipnode.cli.assemble_command import assemble
 from lipnode.node.errors import InputError, NodeError
+from lipnode.node.threads import share_cores
 
 # These are no fault of the path that the user named.
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
@@ -46,6 +47,7 @@ class _StandardError(logging.Handler):
 
 
 def main() -> None:
+    share_cores()
     # numpy meets only small matrices here, and starting its threads takes longer than any of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s", handlers=[_StandardError()], level=logging.ERROR)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lipnode.node.config.resolved import ResolvedConfig, ResolvedTraining
 from lipnode.node.config.schema import LOSS_NAMES, Network
 from lipnode.node.config.space import Space
+from lipnode.node.devices import choose_devices
 from lipnode.node.errors import InputError
 from lipnode.node.gan.architecture import (
     Augmentation,
@@ -22,6 +23,8 @@ from lipnode.node.gan.batch import Batch
 from lipnode.node.gan.losses import Loss, find_loss
 from lipnode.node.gan.networks import build_discriminator, build_generator, find_kind
 from lipnode.node.gan.stack import Layout, Stack
+from lipnode.node.gpus import find_gpus
+from lipnode.node.options import NodeOptions
 
 
 @dataclass(frozen=True)
@@ -144,9 +147,8 @@ def choose_dtype(precision: str, space: Space, device: torch.device) -> torch.dt
 
 
 def choose_device(wanted: str | None) -> torch.device:
-    device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"--device {wanted}: torch finds no such GPU; check the driver, or use --device cpu"
-        )
-    return device
+    """The one device that a command works on: as asked, or else a GPU that torch can use."""
+    if wanted is not None and not wanted.startswith("cuda"):
+        return torch.device(wanted)
+    options = NodeOptions(device=(wanted,) if wanted else ())
+    return torch.device(choose_devices(options, find_gpus())[0])

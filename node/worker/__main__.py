@@ -66,6 +66,7 @@ class Worker:
         if self._runner:
             self._runner.close()
             self._runner = None
+            torch.set_num_threads(1)
         if job:
             with self._activity.patient():
                 self._runner = JobRunner(job, self._blobs, self._channel, self._activity)

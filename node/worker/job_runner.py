@@ -307,4 +307,5 @@ def _load(job: Job, blobs: Blobs) -> RunResources:
     resources = RunResources(plan, blobs, device)
     if not job.fast_paths:
         resources.recipe = dataclasses.replace(resources.recipe, accelerated=False)
+    torch.set_num_threads(min(job.threads, resources.recipe.threads))
     return resources

@@ -56,4 +56,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'lipnode' has no attribute {name!r}")
+    from lipnode.node.threads import share_cores
+
+    share_cores()
     return getattr(importlib.import_module(f"lipnode.{_HOMES[name]}"), name)

@@ -1,7 +1,10 @@
 """What a node makes of its host. GPUs, drivers and control groups are stand-ins."""
 
 import os
+import re
 import shutil
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -11,6 +14,7 @@ from lipnode.node import cgroups, options
 from lipnode.node.config.units import parse_duration, parse_size
 from lipnode.node.devices import Gpu, choose_devices, describe_devices
 from lipnode.node.errors import InputError
+from lipnode.node.gan.recipe import choose_device
 from lipnode.node.gpus import find_gpus, has_kernels
 from lipnode.node.option_sources import configured
 from lipnode.node.options import Address, NodeOptions
@@ -47,6 +51,7 @@ def test_a_run_outlives_a_logout_a_long_tmpdir_and_a_driver_that_is_too_old(lab)
     node.environment |= {
         "XDG_RUNTIME_DIR": str(session),
         "TMPDIR": str(temporary),
+        "OMP_DISPLAY_ENV": "verbose",
         "PATH": driver(lab.root, "NVIDIA RTX A4000, 535.183.01"),
     }
     (lab.root / "old_driver.py").write_text(OLD_DRIVER)
@@ -58,6 +63,19 @@ def test_a_run_outlives_a_logout_a_long_tmpdir_and_a_driver_that_is_too_old(lab)
     assert node.succeeds().mixture
     assert "cannot use NVIDIA RTX A4000 (cuda:0): driver 535 is too old for CUDA 13.0" in node.said
     assert "whl/cu126" in node.said
+    # As OpenMP itself reports it, in the command's process and in the worker.
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", node.said)) == {"3000"}
+
+
+def test_the_librarys_threads_follow_the_allocation_and_spin_briefly():
+    program = "import lipnode; lipnode.load; import torch; print(torch.get_num_threads())"
+    environment = {key: value for key, value in os.environ.items() if "OMP_" not in key}
+    environment |= {"SLURM_CPUS_PER_TASK": "1", "OMP_DISPLAY_ENV": "verbose"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout == "1\n"
+    assert "GOMP_SPINCOUNT = '3000'" in done.stderr
 
 
 def test_the_socket_goes_elsewhere_if_its_folder_is_not_the_users_alone(tmp_path, monkeypatch):
@@ -101,6 +119,7 @@ def test_a_card_too_old_for_the_build_is_named_and_passed_over(monkeypatch, capl
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: cards[index][1])
     gpus = find_gpus()
     assert choose_devices(NodeOptions(), gpus) == ["cuda:1"]
+    assert choose_device(None) == torch.device("cuda:1")
     assert "GTX 1080 (cuda:0): this build has no kernels for sm_61" in caplog.text
     assert describe_devices(["cuda:1", "cpu", "cpu"], gpus) == "RTX 4090, 2 CPU cores"
     assert choose_devices(NodeOptions(workers=1), gpus[:1]) == ["cpu"]
