@@ -1,9 +1,9 @@
 """Measures mixtures against data: `lipnode.evaluate`, and what the command does."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lipnode.api import loading, scorers
 from lipnode.api.meters import meter
@@ -14,12 +14,16 @@ from lipnode.node.errors import InputError
 from lipnode.node.mixture.evaluation import Evaluation, Evaluator
 from lipnode.node.mixture.model import Mixture
 
+if TYPE_CHECKING:
+    from lipnode.node.mixture.table_evaluation import TableEvaluation
+
 
 def evaluate(
     mixture: Mixture | PathLike,
     data: object = None,
     labels: object = None,
     *,
+    held_out: object = None,
     split: str = "train",
     scorer: str = "auto",
     n: int | None = None,
@@ -28,12 +32,13 @@ def evaluate(
     state_dir: PathLike | None = None,
     plugins: Sequence[PathLike] = (),
     progress: bool = True,
-) -> Evaluation:
+) -> "Evaluation | TableEvaluation":
     """Measures a mixture against data, on fresh samples.
 
     Args:
         mixture: A mixture, or whatever `lipnode.load` opens.
         data, labels: As `lipnode.train` takes them, or a dataset's name.
+        held_out: For a table, rows that the run did not train on, to measure closeness by.
         split: "test" for the held-out part of data that has one.
         scorer: By default the run's own if this is its data, and else one made from the data.
         n: How many samples to draw. By default as many as the data has, from 1,000 to 10,000.
@@ -48,6 +53,11 @@ def evaluate(
             mixture = loading.open_mixture(mixture, loading.asking_options(state_dir, plugins))
         elif not isinstance(mixture, Mixture):
             raise InputError("`mixture` comes first, and is a lipnode.Mixture or a path")
+        if are_tables([mixture], held_out, split, scorer):
+            from lipnode.api import evaluating_tables
+
+            real, unseen = as_data(data), as_data(held_out)
+            return evaluating_tables.measure(mixture, real, unseen, n, seed).evaluation
         named = {"the mixture": mixture}
         evaluator = open_evaluator(named, as_data(data, labels), split, scorer, device)
         home = mixture.device
@@ -55,6 +65,20 @@ def evaluate(
             return measure(evaluator, mixture, n, seed)
         finally:
             mixture.to(home)
+
+
+def are_tables(
+    mixtures: Iterable[Mixture], held_out: object, split: str, scorer: str, nearest: object = None
+) -> bool:
+    """Whether the mixtures are measured by column. Refuses the options that do not suit them."""
+    have_codecs = {mixture.manifest.space.table is not None for mixture in mixtures}
+    if len(have_codecs) > 1:
+        raise InputError("mixtures of the tabular network compare only with each other")
+    if True in have_codecs and (split != "train" or scorer != "auto" or nearest):
+        raise InputError("a table takes no --split, --scorer or --nearest; see --held-out")
+    if False in have_codecs and held_out is not None:
+        raise InputError("--held-out is for tables; for other data use --split test")
+    return True in have_codecs
 
 
 def open_evaluator(

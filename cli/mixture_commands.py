@@ -75,6 +75,7 @@ def sample(
     "--data",
     help="The data to compare with: a path, or a dataset's name. [default: a drawn dataset's own]",
 )
+@click.option("--held-out", type=PATH, help="Rows of a table that the run did not train on.")
 @click.option(
     "--split",
     type=click.Choice(["train", "validation", "test", "all"]),
@@ -89,7 +90,7 @@ def sample(
     help="Samples of each mixture. [default: as many as the data has, from 1000 to 10000]",
 )
 @seed_option
-@click.option("--plot", type=PATH, help="Write the class histograms to this .png.")
+@click.option("--plot", type=PATH, help="Plot the classes, or a table's columns, to this .png.")
 @click.option(
     "--nearest",
     type=PATH,
@@ -102,6 +103,7 @@ def evaluate(
     options: NodeOptions,
     mixtures: list[Path],
     data: str | None,
+    held_out: Path | None,
     split: str,
     scorer: str,
     n: int | None,
@@ -112,7 +114,10 @@ def evaluate(
     overwrite: bool,
     device: str | None,
 ) -> None:
-    """Measure mixtures side by side: FID, TVD, IS, KID, precision, recall and each class."""
+    """Measure mixtures side by side: FID, TVD, IS, KID, precision, recall and each class.
+
+    For a table: each column and pair, a classifier's test, and closeness to the training rows.
+    """
     from lipnode.api import evaluating, loading
     from lipnode.node.store import outputs
 
@@ -121,6 +126,13 @@ def evaluate(
             raise InputError("--plot and --nearest write .png files")
         outputs.check(path, overwrite)
     loaded = {str(path): loading.open_mixture(path, options) for path in mixtures}
+    if evaluating.are_tables(loaded.values(), held_out, split, scorer, nearest):
+        from lipnode.cli import table_report
+
+        picture = table_report.evaluate(loaded, data, held_out, n, seed, as_json)
+        if plot:
+            outputs.write(plot, picture, overwrite)
+        return
     evaluator = evaluating.open_evaluator(loaded, data, split, scorer, device)
     found = {name: evaluating.measure(evaluator, each, n, seed) for name, each in loaded.items()}
     rows = [evaluating.as_row(name, loaded[name], each) for name, each in found.items()]

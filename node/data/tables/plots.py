@@ -35,6 +35,7 @@ class Panel(NamedTuple):
     real: Values
     made: Values
     is_histogram: bool
+    note: str = ""
 
 
 def picture(made: NDArray[Any], table: Table, side: int = 640) -> Image.Image:
@@ -75,11 +76,10 @@ def _histogram(column: Column, real: Values, made: Values) -> Panel:
         bins = ((values[np.isfinite(values)] - low + step / 2) // width).clip(0, count - 1)
         return np.bincount(bins.astype(np.intp), minlength=count) / max(1, len(values))
 
-    title = column.name
-    if np.isnan(real).any():
-        title += f" (missing {np.isnan(real).mean():.0%}, made {np.isnan(made).mean():.0%})"
     ends = [_tick(column, float(end)) for end in (low, high)]
-    return Panel(title, ends, shares(real), shares(made), is_histogram=True)
+    missing = f"missing: {np.isnan(real).mean():.1%}, made {np.isnan(made).mean():.1%}"
+    note = missing if np.isnan(real).any() else ""
+    return Panel(column.name, ends, shares(real), shares(made), is_histogram=True, note=note)
 
 
 def _tick(column: Column, value: float) -> str:
@@ -120,7 +120,8 @@ def draw(found: list[Panel]) -> Image.Image:
         _write(pen, x, y, panel.title, width)
         if panel.is_histogram:
             floor = y + _PANEL_HEIGHT - _LINE - _MARGIN
-            _draw_histogram(pen, panel, (x, y + _LINE + 4, x + width, floor))
+            _draw_histogram(pen, panel, (x, y + 2 * _LINE, x + width, floor))
+            _write(pen, x, y + _LINE - 2, panel.note, width, _REAL)
             _write(pen, x, floor + 2, panel.labels[0])
             _write(pen, x + width - _font().getlength(panel.labels[1]), floor + 2, panel.labels[1])
         else:
