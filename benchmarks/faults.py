@@ -18,7 +18,7 @@ from lipnode.protocol.timing import Timing
 from testbed import chaos as real
 from testbed.hosts import Network
 from testbed.lab import Lab, wait_for
-from testbed.simulation.machine import BrokenPromiseError
+from testbed.simulation.promises import BrokenPromiseError
 from testbed.simulation.schedules import cluster, owners, play, request
 from testbed.simulation.world import World
 
@@ -53,7 +53,7 @@ def scale(first, count=250):
     )
 
     changed, started = machines[7].process, world.now
-    changed.peer.update(addresses=(machines[7].name, "new"))
+    changed.scheduler.addresses_changed((machines[7].name, "new"))
 
     def has_heard(process):
         return process is changed or any(

@@ -7,11 +7,11 @@ import time
 
 import uvloop
 
-from lipnode.node import trust
-from lipnode.node.daemon.context import Context
-from lipnode.node.options import Address, NodeOptions
+from lipnode.node.daemon.transfers import Purpose
+from lipnode.node.options import Address
 from lipnode.node.store.blobs import Blobs
 from testbed import hosts
+from testbed.fetching import fetcher
 from testbed.lab import settings
 
 
@@ -56,22 +56,17 @@ def large_transfer(lab, arguments):
             waits.append(time.perf_counter() - started)
 
     async def fetch():
-        context = Context(
-            NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False)
-        )
-        await context.links.introduce(address)
-        started, stall = time.perf_counter(), 0
-        for blob in blobs:
-            transfer = asyncio.create_task(
-                context.transfers.fetch([blob], context.peer.live(), "neighbours")
-            )
-            while not transfer.done():
-                before = time.perf_counter()
-                await asyncio.sleep(0.002)
-                stall = max(stall, time.perf_counter() - before)
-            await transfer
-        seconds = time.perf_counter() - started
-        await context.close()
+        async with fetcher(lab, [address]) as transfers:
+            holders = transfers.client.live_peers()
+            started, stall = time.perf_counter(), 0
+            for blob in blobs:
+                transfer = asyncio.create_task(transfers.fetch([blob], holders, Purpose.NEIGHBOURS))
+                while not transfer.done():
+                    before = time.perf_counter()
+                    await asyncio.sleep(0.002)
+                    stall = max(stall, time.perf_counter() - before)
+                await transfer
+            seconds = time.perf_counter() - started
         return seconds, stall
 
     (watcher := threading.Thread(target=watch_holder)).start()

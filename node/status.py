@@ -22,6 +22,8 @@ class NodeStatus(TypedDict):
     slots: int
     cells: list[int]
     samples_per_second: float
+    # Why it takes no part: "paused" or one of `protocol.records.FailureCause`, and in words.
+    standby: str | None
     trouble: str
 
 

@@ -1,13 +1,20 @@
-"""The rules that settle a contested cell, who proposes the mixture, and which mixture stands."""
+"""The rules that settle a contested cell, a run's mixture, and why a run cannot train."""
 
 from collections.abc import Sequence
 
 from lipnode.protocol.grid import Grid
-from lipnode.protocol.records import Claim, Record, Result
+from lipnode.protocol.records import PAUSED, Claim, FailureCause, Record, Result
+
+# A node that got further with a run says more about it than one that could not even load it.
+_MOST_TELLING_FIRST: tuple[FailureCause, ...] = ("diverged", "memory", "crash", "lost", "input")
 
 
 def outranks(rival: Claim, rival_id: str, own: Claim, own_id: str) -> bool:
-    """Progress decides. With a term counter, an isolated node would adopt everything and win with stale weights."""
+    """Whether a rival's claim beats one's own.
+
+    Progress decides. With a term counter, an isolated node would adopt everything and then win
+    with stale weights.
+    """
     return (rival.generation, rival_id) > (own.generation, own_id)
 
 
@@ -37,7 +44,31 @@ def is_unanimous(members: Sequence[Record]) -> bool:
 
 
 def is_minority(live: Sequence[Record], dead: Sequence[Record]) -> bool:
-    """Whether the live are half of the run's machines or fewer. One that said goodbye is not missing."""
+    """Whether the live are half of the run's machines or fewer, of those that have not left."""
     present = {record.machine for record in live}
     missing = {record.machine for record in dead if not record.left} - present
     return len(present) <= len(missing)
+
+
+def most_telling_fault(members: Sequence[Record]) -> tuple[Record, FailureCause, str] | None:
+    """The member whose reason for standing by best explains why the run cannot train."""
+    for cause in _MOST_TELLING_FIRST:
+        for member in members:
+            if member.standby and member.standby.cause == cause:
+                return member, cause, member.standby.message
+    return None
+
+
+def paused_trainers(members: Sequence[Record]) -> list[Record]:
+    """The paused members whose checkpoints show that they can train the run."""
+    return [member for member in members if member.standby == PAUSED and member.copies]
+
+
+def absent_holders(live: Sequence[Record], dead: Sequence[Record]) -> list[Record]:
+    """The machines that had a run's data when they fell silent, and have not come back."""
+    present = {record.machine for record in live}
+    return [
+        record
+        for record in dead
+        if record.has_data and not record.left and record.machine not in present
+    ]

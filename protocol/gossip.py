@@ -1,7 +1,7 @@
 """The gossip message and its bytes.
 
-An exchange has up to three: the caller's digest; the callee's digest with the records that the caller lacks;
-and, if there are any, the records that the callee lacks.
+An exchange has up to three: the caller's digest; the callee's digest with the records that the
+caller lacks; and, if there are any, the records that the callee lacks.
 """
 
 from typing import Annotated
@@ -30,7 +30,7 @@ class Gossip(Message):
 
 
 def encode(message: Gossip) -> bytes:
-    """The version comes first, and stays there in every future protocol, so that any two nodes can tell."""
+    """Packs a message after its version, which comes first in every protocol, past or future."""
     packed: bytes = msgpack.packb((VERSION, message.model_dump(exclude_defaults=True)))
     return packed
 
@@ -44,7 +44,8 @@ def decode(data: bytes) -> Gossip:
         )
         if version != VERSION:
             raise ProtocolError(
-                f"protocol {version!r:.20} is not protocol {VERSION}; install one lipnode everywhere"
+                f"protocol {version!r:.20} is not protocol {VERSION}; "
+                "install one lipnode everywhere"
             )
         return Gossip.model_validate(body)
     except (ValueError, TypeError) as error:

@@ -29,7 +29,7 @@ class Grid(NamedTuple):
     def neighbours(
         self, cell: int, shape: Neighbourhood = "von-neumann", radius: int = 1
     ) -> tuple[int, ...]:
-        """The other cells of a neighbourhood, each once even where a small torus wraps onto itself."""
+        """The other cells of a neighbourhood, each once even where a small torus wraps around."""
         reach = range(-radius, radius + 1)
         if shape == "ring":
             found = {(cell + step) % self.size for step in reach}

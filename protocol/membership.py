@@ -1,7 +1,7 @@
 """Who else is in the cluster.
 
-A peer is live while its heartbeat is seen to advance. Only live members are passed on, so the dead fade out,
-but each node remembers them and keeps probing, or a partition would never heal.
+A peer is live while its heartbeat is seen to advance. Only live members are passed on, so the dead
+fade out, but each node remembers them and keeps probing, or a partition would never heal.
 """
 
 from collections.abc import Iterable

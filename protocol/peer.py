@@ -1,7 +1,7 @@
 """One node's side of the gossip: its record, its view of the others, and the runs it knows of.
 
-A driver calls `tick` once a round, carries messages, and passes in the time. What to do about the view is
-decided in `steward`.
+A driver calls `tick` once a round, carries messages, and passes in the time. What to do about the
+view is decided in `scheduler`.
 """
 
 import random
@@ -27,11 +27,20 @@ class Peer:
         self._rng = rng
         self._membership = Membership(record.id)
         self._heartbeat = 0
-        self._published, self._published_at = record, now
+        self._training_until = now
+        # The record that peers are given, with its sequence number, and what it was made from.
+        self._issued = record
+        self._issued_from = record
+        self._issued_at = now
 
-    def update(self, **fields: object) -> None:
-        """Change this node's record. Peers hear of it from the next round or message on."""
-        self.record = self.record.model_copy(update=fields)
+    def publish(self, record: Record) -> None:
+        """Replaces this node's record. Peers hear of it from the next round or message on."""
+        self.record = record
+
+    def count_training(self, now: float, until: float) -> None:
+        """Counts the time from `now` to `until` as training of the run that this node serves."""
+        self._advance(now)
+        self._training_until = until
 
     def learn(self, runs: Iterable[Run]) -> None:
         for run in runs:
@@ -45,6 +54,11 @@ class Peer:
     def live(self) -> list[Record]:
         """The other members that are alive."""
         return [member.record for member in self._heard() if not member.record.left]
+
+    def members(self) -> list[Record]:
+        """The live nodes at this node's stage of its run, itself first."""
+        stage = self.record.stage
+        return [self.record, *(record for record in self.live() if record.stage == stage)]
 
     def gone(self) -> list[Record]:
         """The members that died or left."""
@@ -91,13 +105,11 @@ class Peer:
         self._absorb(reply, now)
         records = self._lacking(reply)
         runs = tuple(
-            known for run in reply.runs if (known := self.runs[run.id]).is_open != run.is_open
+            self.runs[run.id] for run in reply.runs if self.runs[run.id].is_open != run.is_open
         )
-        return (
-            Gossip.model_construct(sender=self.record.id, records=records, runs=runs)
-            if records or runs
-            else None
-        )
+        if not records and not runs:
+            return None
+        return Gossip.model_construct(sender=self.record.id, records=records, runs=runs)
 
     def _absorb(self, message: Gossip, now: float) -> None:
         self._advance(now)
@@ -106,36 +118,33 @@ class Peer:
         self.learn(message.runs)
 
     def _advance(self, now: float) -> None:
-        """Count the time since the last call. It comes before any merge, or maxima would count time twice."""
-        elapsed, self.now = now - self.now, now
-        if elapsed > self.timing.dead_after / 2:
+        """Counts the time since the last call: before any merge, or it would be counted twice."""
+        before, self.now = self.now, now
+        if now - before > self.timing.dead_after / 2:
             self.observing_until = now + self.timing.dead_after
             return
+        trained = min(now, self._training_until) - before
         run = self.run
-        if run and run.is_open and not run.ending and self._is_training(run):
-            self.runs[run.id] = run.model_copy(
-                update={"trained_seconds": run.trained_seconds + elapsed}
-            )
-
-    def _is_training(self, run: Run) -> bool:
-        return self.record.stage == run.stage and any(
-            not claim.finished for claim in self.record.claims
-        )
+        if trained <= 0 or run is None or run.stage != self.record.stage:
+            return
+        if run.is_open and not run.ending:
+            seconds = run.trained_seconds + trained
+            self.runs[run.id] = run.model_copy(update={"trained_seconds": seconds})
 
     def _heard(self) -> list[Member]:
         return self._membership.heard_since(self.now - self.timing.dead_after)
 
     def _own(self) -> Member:
         """This node's record as the others may see it."""
-        record, published = self.record, self._published
-        if record is not published:
-            due = self.now - self._published_at >= self.timing.between_versions(
-                len(self._membership.members)
-            )
-            if record != published and (due or _essence(record) != _essence(published)):
-                self.update(sequence=published.sequence + 1)
-                self._published, self._published_at = self.record, self.now
-        return Member(self._published, self._heartbeat, self.now)
+        record = self.record
+        if record is not self._issued_from and record != self._issued_from:
+            pause = self.timing.between_versions(len(self._membership.members))
+            is_due = self.now - self._issued_at >= pause
+            if is_due or _essence(record) != _essence(self._issued_from):
+                self._issued = record.model_copy(update={"sequence": self._issued.sequence + 1})
+                self._issued_from = record
+                self._issued_at = self.now
+        return Member(self._issued, self._heartbeat, self.now)
 
     def _digest(self) -> tuple[tuple[str, int, int], ...]:
         return tuple(
@@ -152,7 +161,7 @@ class Peer:
         )
 
     def _news(self, mentioned: Iterable[Run]) -> tuple[Run, ...]:
-        """The run being served, those asked about, and the open ones. Other ended runs are not gossiped."""
+        """The run being served, those asked about, and the open ones, but no other ended run."""
         ids = [
             self.record.run,
             *(run.id for run in mentioned),
@@ -170,6 +179,7 @@ def _essence(record: Record) -> tuple[object, ...]:
         record.stage,
         record.has_data,
         record.slots,
+        record.standby,
         record.result,
         claims,
     )

@@ -1,4 +1,7 @@
-"""What one process says about itself. Only that process writes its record, and the highest sequence number wins."""
+"""What one process says about itself.
+
+Only that process writes its record, and the highest sequence number wins.
+"""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -8,16 +11,23 @@ from lipnode.protocol.grid import MAX_CELLS
 
 MAX_MEMBERS = 2048
 MAX_ADDRESSES = 16
+MAX_LABEL = 500
 
 Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
-Label = Annotated[str, Field(max_length=300, pattern=r"^[^\p{Cc}]*$")]
+Label = Annotated[str, Field(max_length=MAX_LABEL, pattern=r"^[^\p{Cc}]*$")]
 Natural = Annotated[int, Field(ge=0, lt=2**53)]
 Cell = Annotated[int, Field(ge=0, lt=MAX_CELLS)]
 
 # Why a run cannot train. "input" is the user's to mend: a setting, the data or a plugin. "lost"
 # means that no node has a sound copy of a file that the run needs.
 FailureCause = Literal["input", "diverged", "memory", "crash", "lost"]
+
+
+def as_label(text: str) -> str:
+    """Any text as one line that peers accept."""
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return " ".join(printable.split())[:MAX_LABEL]
 
 
 class Message(BaseModel):
@@ -32,8 +42,9 @@ class Claim(NamedTuple):
     # The last generation is trained, and its checkpoint is stored.
     finished: bool = False
     score: FiniteFloat | None = None
-    # The blobs of this generation and, in lockstep, the one before. Empty while no other process needs them.
-    weights: Annotated[tuple[Hash, ...], Field(max_length=2)] = ()
+    # The weights of this generation and, in lockstep, the one before. Empty while no other process
+    # needs them.
+    weight_blobs: Annotated[tuple[Hash, ...], Field(max_length=2)] = ()
 
 
 class Copy(NamedTuple):
@@ -41,6 +52,16 @@ class Copy(NamedTuple):
 
     cell: Cell
     generation: Natural
+
+
+class Standby(NamedTuple):
+    """Why a node takes no part in its run."""
+
+    cause: FailureCause | Literal["paused"]
+    message: Label
+
+
+PAUSED = Standby("paused", "paused")
 
 
 class Result(Message):
@@ -54,7 +75,7 @@ class Result(Message):
 
     @property
     def rank(self) -> tuple[int, float, str, str, str]:
-        """Lower is better. The score is the proposer's: recomputing it would differ between machines."""
+        """Lower is better. The score is the proposer's, since machines would each find another."""
         return (-self.cells, self.score, self.mixture, self.picture, self.log)
 
     @property
@@ -82,9 +103,8 @@ class Record(Message):
     # Zero until the node is ready to train, and again when it is leaving or paused.
     slots: Annotated[int, Field(ge=0, le=MAX_CELLS)] = 0
     # Samples a second over all its cells, or zero before it is known.
-    rate: Annotated[FiniteFloat, Field(ge=0)] = 0
-    # Why the node cannot take part.
-    trouble: Label = ""
+    samples_per_second: Annotated[FiniteFloat, Field(ge=0)] = 0
+    standby: Standby | None = None
     claims: Annotated[tuple[Claim, ...], Field(max_length=MAX_CELLS)] = ()
     copies: Annotated[tuple[Copy, ...], Field(max_length=MAX_CELLS)] = ()
     result: Result | None = None

@@ -163,6 +163,20 @@ class Run(Message):
             min_nodes=min_nodes,
         )
 
+    def planned(self, plan: Resolution) -> Self:
+        return self.model_copy(update={"resolution": plan})
+
+    def reaching(self, generation: int) -> Self:
+        """The run after one of its cells has trained this many generations."""
+        plan = self.resolution
+        if plan is None or plan.progress >= generation.bit_length():
+            return self
+        return self.planned(plan.model_copy(update={"progress": generation.bit_length()}))
+
+    def agreed(self) -> Self:
+        plan = self.resolution and self.resolution.model_copy(update={"has_result": True})
+        return self.model_copy(update={"done": True, "resolution": plan})
+
     def failed(self, cause: FailureCause, message: Label) -> Self:
         return self.model_copy(update={"verdict": Verdict(self.trained_seconds, cause, message)})
 

@@ -7,12 +7,17 @@ from typing import NamedTuple
 class Timing(NamedTuple):
     # One peer is called in each round.
     round: float = 0.5
-    # Silence after which a peer is dead. Raising it delays adoption; lowering it duplicates work after a hiccup.
+    # Silence after which a peer is dead. Raising it delays adoption; lowering it duplicates work
+    # after a hiccup.
     dead_after: float = 8.0
-    # How long the members must be unchanged before a node acts on them, and a result unanimous before it is agreed.
+    # How long the members must be unchanged before a node acts on them, and a result unanimous
+    # before it is agreed.
     settle: float = 2.0
-    # The further wait of a node that sees half of the run's machines or fewer, since it may be the one cut off.
+    # The further wait of a node that sees half of the run's machines or fewer, since it may be the
+    # one cut off.
     minority_wait: float = 30.0
+    # How long a run that could start waits for live nodes that are still loading it.
+    latecomers: float = 10.0
     # How long a dead peer's addresses are still probed.
     forget_after: float = 86400.0
 
@@ -24,6 +29,6 @@ class Timing(NamedTuple):
     def between_versions(self, count: int) -> float:
         """The least time between two versions of a record that differ only in progress.
 
-        Every version reaches every node, so this is what keeps each node's traffic flat as the cluster grows.
+        Every version reaches every node, so this keeps a node's traffic flat as the cluster grows.
         """
         return self.round * (count // 10)

@@ -1,70 +1,90 @@
-"""The HTTP interface. Peers reach it over mutual TLS and commands over a Unix socket, with the same rights."""
+"""The HTTP interface. Peers reach it over mutual TLS and commands over a Unix socket, as equals."""
 
 import asyncio
 import io
-import os
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from typing import Protocol
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from lipnode import __version__
-from lipnode.node.daemon import inquiries
-from lipnode.node.daemon.context import Context
-from lipnode.node.daemon.links import FROM_HEADER, TO_HEADER, LinkError, now
-from lipnode.node.daemon.transfers import receive
-from lipnode.node.errors import DamagedError, InputError
+from lipnode.node.daemon.cluster_queries import ClusterQueries
+from lipnode.node.daemon.peer_client import FROM_HEADER, TO_HEADER, PeerError, now
+from lipnode.node.daemon.run_queue import RunQueue
+from lipnode.node.daemon.tasks import DiskThread
+from lipnode.node.daemon.transfers import Purpose, Transfers, receive
+from lipnode.node.errors import InputError
 from lipnode.node.status import Status
 from lipnode.node.store import log, rows
-from lipnode.node.store.blobs import Draft
+from lipnode.node.store.blobs import LONGEST_LEASE_SECONDS, Draft
 from lipnode.node.store.documents import Document
 from lipnode.node.store.formats import (
     MAX_DATASET_BYTES,
     Checkpoints,
-    Request,
     RunList,
     StoredRun,
     Submission,
 )
-from lipnode.node.store.state import RunStore
+from lipnode.node.store.state import RunStore, StateDir, TrainingStore
 from lipnode.protocol import gossip
-from lipnode.protocol.runs import Run, admit
+from lipnode.protocol.peer import Peer
+from lipnode.protocol.runs import Run
 
 _BLOB = "/blobs/{blob:[0-9a-f]{64}}"
 _RUN = "/runs/{run:[0-9a-f]{12}}"
 _BODY_SECONDS = 20
-_HOLD_SECONDS = 3600
 _LOG_PART_BYTES = 2**23
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
+class Controls(Protocol):
+    """What requests may ask of the daemon itself."""
+
+    def describe(self, run_id: str | None = None) -> Status: ...
+    def set_paused(self, paused: bool) -> None: ...
+    async def forget(self, run_id: str) -> None: ...
+    def wake(self) -> None: ...
+
+
 class Api:
     def __init__(
         self,
-        context: Context,
-        describe: Callable[[str | None], Status],
-        forget: Callable[[str], Awaitable[None]],
+        daemon: Controls,
+        peer: Peer,
+        state: StateDir,
+        disk: DiskThread,
+        transfers: Transfers,
+        queries: ClusterQueries,
+        queue: RunQueue,
     ) -> None:
-        self._context, self._describe, self._forget = context, describe, forget
-        self._admitting = asyncio.Lock()
+        self._daemon = daemon
+        self._peer = peer
+        self._state = state
+        self._blobs = state.blobs
+        self._disk = disk
+        self._transfers = transfers
+        self._queries = queries
+        self._queue = queue
 
     def application(self) -> web.Application:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            if request.headers.get(TO_HEADER, "") not in ("", self._context.peer.record.id):
+            own = self._peer.record
+            if request.headers.get(TO_HEADER, "") not in ("", own.id):
                 raise web.HTTPMisdirectedRequest
             try:
                 return await handler(request)
-            except (InputError, LinkError, ValueError) as error:
+            except (InputError, PeerError, ValueError) as error:
                 raise web.HTTPBadRequest(text=str(error)) from error
             except (ConnectionError, TimeoutError) as error:
                 raise web.HTTPRequestTimeout from error
             except OSError as error:
-                raise web.HTTPInsufficientStorage(
-                    text=f"{self._context.options.name}: {error}"
-                ) from error
+                raise web.HTTPInsufficientStorage(text=f"{own.name}: {error}") from error
+            finally:
+                if request.method != "GET":
+                    self._daemon.wake()
 
         app = web.Application(middlewares=[guard], client_max_size=gossip.MAX_BYTES)
         app.add_routes(
@@ -87,178 +107,132 @@ class Api:
         return app
 
     async def _gossip(self, request: web.Request) -> web.Response:
-        context = self._context
         try:
             message = gossip.decode(await _body(request))
         except gossip.ProtocolError as error:
             name = unquote(request.headers.get(FROM_HEADER, "a node"))[:64]
-            context.links.complain(f"refusing {name!r} at {request.remote}: {error}")
-            raise web.HTTPConflict(
-                text=f"{context.options.name} (lipnode {__version__}) says: {error}"
-            ) from error
-        return web.Response(body=gossip.encode(context.peer.answer(message, now())))
+            self._transfers.client.complain(f"refusing {name!r} at {request.remote}: {error}")
+            text = f"{self._peer.record.name} (lipnode {__version__}) says: {error}"
+            raise web.HTTPConflict(text=text) from error
+        return web.Response(body=gossip.encode(self._peer.answer(message, now())))
 
     async def _status(self, request: web.Request) -> web.Response:
-        return web.json_response(self._describe(request.query.get("run")))
+        return web.json_response(self._daemon.describe(request.query.get("run")))
 
     async def _pause(self, request: web.Request) -> web.Response:
-        self._context.paused = request.match_info["action"] == "pause"
-        self._context.changed.set()
+        self._daemon.set_paused(request.match_info["action"] == "pause")
         return web.Response()
 
     async def _get_blob(self, request: web.Request) -> web.FileResponse:
-        context, blob = self._context, request.match_info["blob"]
+        blob = request.match_info["blob"]
         if _is_for_cluster(request):
-            await asyncio.to_thread(self._is_sound, blob)
-            await context.transfers.fetch([blob], context.holders(), "commands")
-        return web.FileResponse(context.blobs.path(blob), chunk_size=2**20)
+            await asyncio.to_thread(self._blobs.is_sound, blob)
+            holders = self._transfers.client.live_peers()
+            await self._transfers.fetch([blob], holders, Purpose.COMMANDS)
+        return web.FileResponse(self._blobs.path(blob), chunk_size=2**20)
 
     async def _put_blob(self, request: web.Request) -> web.Response:
-        if request.content_length is None or request.content_length > MAX_DATASET_BYTES:
-            raise InputError(
-                f"a file must state its size, and the limit is {MAX_DATASET_BYTES} bytes"
-            )
-        with Draft(self._context.blobs) as draft:
-            await receive(request.content, draft.write, request.content_length)
-            await asyncio.to_thread(draft.commit, request.match_info["blob"])
-        self._hold(request.match_info["blob"])
+        blob = request.match_info["blob"]
+        size = request.content_length
+        if size is None or size > MAX_DATASET_BYTES:
+            raise InputError(f"a file must state its size, of at most {MAX_DATASET_BYTES} bytes")
+        with Draft(self._blobs) as draft:
+            await receive(request.content, draft.write, size)
+            await asyncio.to_thread(draft.commit, blob)
+        # A command names its uploads only when the last has arrived.
+        self._blobs.lease([blob], LONGEST_LEASE_SECONDS)
         return web.Response()
 
+    async def _verify_blob(self, request: web.Request) -> web.Response:
+        blob = request.match_info["blob"]
+        # A command that is told yes leaves out the upload.
+        self._blobs.lease([blob], LONGEST_LEASE_SECONDS)
+        return web.json_response(await asyncio.to_thread(self._blobs.is_sound, blob))
+
     async def _rows(self, request: web.Request) -> web.Response:
-        blob, layout = (
-            request.match_info["blob"],
-            [int(request.query.get(key, "")) for key in ("start", "width")],
-        )
+        blob = request.match_info["blob"]
+        start = int(request.query.get("start", ""))
+        width = int(request.query.get("width", ""))
         numbers = await _body(request)
-        if blob not in self._context.blobs:
+        if blob not in self._blobs:
             raise web.HTTPNotFound
 
         def read() -> bytes:
-            with self._context.blobs.path(blob).open("rb") as file:
-                return rows.gather(file.fileno(), numbers, *layout)
+            with self._blobs.path(blob).open("rb") as file:
+                return rows.gather(file.fileno(), numbers, start, width)
 
         # As a file, which goes out in small writes: one large write under TLS would stall the loop.
         return web.Response(body=io.BytesIO(await asyncio.to_thread(read)))
 
-    async def _verify_blob(self, request: web.Request) -> web.Response:
-        sound = await asyncio.to_thread(self._is_sound, request.match_info["blob"])
-        self._hold(request.match_info["blob"])
-        return web.json_response(sound)
-
-    def _hold(self, blob: str) -> None:
-        """A command names its uploads only when the last has arrived, and the first must not be collected by then."""
-        stack = ExitStack()
-        stack.enter_context(self._context.transfers.pinning([blob]))
-        asyncio.get_running_loop().call_later(_HOLD_SECONDS, stack.close)
-
-    def _is_sound(self, blob: str) -> bool:
-        with suppress(DamagedError):
-            os.utime(
-                self._context.blobs.verified(blob)
-            )  # Whoever asked is about to use it: it must not be collected.
-            return True
-        return False
-
     async def _runs(self, request: web.Request) -> web.Response:
-        context = self._context
         if request.query.get("sizes"):
-            return _document(await context.on_disk(context.state.listing))
-        if _is_for_cluster(request):
-            await self._heard_from_cluster()
-        runs = (
-            await inquiries.all_runs(context)
-            if _is_for_cluster(request)
-            else inquiries.own_runs(context)
-        )
-        return _document(RunList(runs=tuple(runs)))
-
-    async def _remove(self, request: web.Request) -> web.Response:
-        await self._forget(self._store(request).stored.run.id)
-        return web.Response()
+            return _document(await self._disk.run(self._state.listing))
+        if not _is_for_cluster(request):
+            return _document(RunList(runs=tuple(self._queries.own_runs())))
+        await self._queue.heard_from_cluster()
+        return _document(RunList(runs=tuple(await self._queries.runs())))
 
     async def _submit(self, request: web.Request) -> web.Response:
-        context, submission = self._context, Submission.parse(await _body(request))
-        text = await asyncio.to_thread(context.blobs.read, submission.request)
-        parsed = Request.parse(text)
-        asked = Run(
-            request=submission.request,
-            name=parsed.config.name,
-            limits=submission.limits,
-            min_nodes=submission.min_nodes,
-        )
-        with context.transfers.pinning(
-            [submission.request, parsed.data.blob, *(each.blob for each in parsed.ancestors)]
-        ):
-            await self._heard_from_cluster()
-            async with self._admitting:
-                known = [stored.run for stored in await inquiries.all_runs(context)]
-                run = admit(asked, submission.again, [*known, *context.peer.runs.values()])
-                if not submission.dry:
-                    if (
-                        sum(other.is_open for other in context.peer.runs.values())
-                        >= gossip.MAX_RUNS - 1
-                    ):
-                        raise InputError(
-                            f"{gossip.MAX_RUNS - 1} runs are queued already; cancel some"
-                        )
-                    store = await context.on_disk(context.state.store, run)
-                    await context.on_disk(store.keep, "request.json", text)
-                    context.peer.learn([run])
-                    context.submitted.add(run.id)
-                    context.changed.set()
+        run = await self._queue.submit(Submission.parse(await _body(request)))
         return _document(StoredRun(run=run))
 
-    async def _heard_from_cluster(self) -> None:
-        """A node that has just started would otherwise take itself for the whole cluster."""
-        context = self._context
-        while not context.peer.live() and now() < context.started_at + context.peer.timing.settle:
-            await asyncio.sleep(0.05)
-
     async def _end(self, request: web.Request) -> web.Response:
-        context, stopping = self._context, request.match_info["action"] == "stop"
-        run = context.peer.runs.get(request.match_info["run"])
-        if run is None or not run.is_open:
-            raise InputError("that run is not open; `lipnode status` lists those that are")
-        if stopping and not run.started:
-            raise InputError(
-                f"{run.name} has not trained a generation yet; wait, or abandon it with `lipnode cancel`"
-            )
-        context.peer.learn([run.model_copy(update={"stop" if stopping else "cancelled": True})])
-        await context.on_disk(context.state.store, context.peer.runs[run.id])
-        context.changed.set()
+        stopping = request.match_info["action"] == "stop"
+        await self._queue.end(request.match_info["run"], "stop" if stopping else "cancelled")
+        return web.Response()
+
+    async def _remove(self, request: web.Request) -> web.Response:
+        await self._daemon.forget(self._store(request).stored.run.id)
         return web.Response()
 
     async def _checkpoints(self, request: web.Request) -> web.Response:
         if _is_for_cluster(request):
-            best = await inquiries.all_checkpoints(self._context, request.match_info["run"])
-            return _document(Checkpoints(files=tuple(files for files, _ in best.values())))
-        store, cell = self._store(request), request.query.get("cell")
-        resolution = store.stored.run.resolution
-        if resolution is None or request.query.get("plan", "") not in ("", resolution.blob):
+            held = await self._queries.checkpoints(await self._run(request))
+            return _document(Checkpoints(files=tuple(each.checkpoint for each in held.values())))
+        training = await self._training(request)
+        if training is None:
             raise web.HTTPNotFound
-        stored = await self._context.on_disk(store.checkpoints)
-        return _document(
-            Checkpoints(
-                files=tuple(files for files in stored.values() if cell in (None, str(files.cell)))
-            )
-        )
+        cell = request.query.get("cell")
+        found = (each for each in training.checkpoints.values() if cell in (None, str(each.cell)))
+        return _document(Checkpoints(files=tuple(found)))
 
     async def _log(self, request: web.Request) -> web.Response:
         if _is_for_cluster(request):
-            return web.Response(
-                body=await inquiries.whole_log(self._context, request.match_info["run"])
-            )
+            return web.Response(body=await self._queries.log(await self._run(request)))
         offset = max(0, int(request.query.get("offset", 0)))
-        return web.Response(
-            body=await asyncio.to_thread(
-                log.read, self._store(request).log, offset, _LOG_PART_BYTES
-            )
-        )
+        node = request.query.get("node", self._peer.record.id)
+        if node != self._peer.record.id:
+            return web.Response(body=await self._peers_log(node, await self._run(request), offset))
+        training = await self._training(request)
+        if training is None:
+            return web.Response()
+        text = await asyncio.to_thread(log.read, training.log, offset, _LOG_PART_BYTES)
+        return web.Response(body=text)
+
+    async def _peers_log(self, node_id: str, run: Run, offset: int) -> bytes:
+        for node in self._peer.live():
+            if node.id == node_id:
+                path = f"/runs/{run.id}/log?training={run.training}&offset={offset}"
+                return await self._transfers.client.read(node, path)
+        raise web.HTTPNotFound
+
+    async def _run(self, request: web.Request) -> Run:
+        if run := await self._queries.find(request.match_info["run"]):
+            return run
+        raise web.HTTPNotFound
 
     def _store(self, request: web.Request) -> RunStore:
-        if store := self._context.state.runs.get(request.match_info["run"]):
+        if store := self._state.runs.get(request.match_info["run"]):
             return store
         raise web.HTTPNotFound
+
+    async def _training(self, request: web.Request) -> TrainingStore | None:
+        """The run's present training here, unless it has none or the request names another."""
+        store = self._store(request)
+        plan = store.stored.run.resolution
+        if plan is None or request.query.get("training", plan.training) != plan.training:
+            return None
+        return await asyncio.to_thread(store.training, plan)
 
 
 def _is_for_cluster(request: web.Request) -> bool:

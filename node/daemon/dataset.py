@@ -1,87 +1,102 @@
 """Brings a run's dataset to this node, into a file that has its full size from the start.
 
-Only verified bytes are written to it, so workers may map it while it fills. The niches that cells wait for go first.
+Only verified bytes are written to it, so workers may map it while it fills. The niches that cells
+wait for go first.
 """
 
 import asyncio
 import hashlib
 import os
-import random
 from collections.abc import Sequence
 from io import FileIO
 from typing import Any
 
-from lipnode.node.daemon.context import Context
-from lipnode.node.daemon.links import LinkError
-from lipnode.node.daemon.transfers import PARALLEL, deadline, settle_all
+from lipnode.node.daemon.peer_client import MissingError, PeerError
+from lipnode.node.daemon.tasks import DiskThread, settle_all
+from lipnode.node.daemon.transfers import PARALLEL, Purpose, Transfers, deadline
 from lipnode.node.errors import DamagedError
-from lipnode.node.store import rows
+from lipnode.node.store import atomic, rows
 from lipnode.node.store.formats import PIECE_BYTES, Niche, Packed
 from lipnode.protocol.records import Record
 
 
 class DatasetFetch:
-    def __init__(self, context: Context, data: Packed) -> None:
-        self._context, self._data = context, data
-        self._urgent = asyncio.Lock()
-        self.niches: set[Niche] = set()
+    """One filling of the file. Its methods raise `DamagedError` if the file has been deleted."""
 
-    def make_room(self) -> None:
-        self._open().close()
+    def __init__(self, transfers: Transfers, disk: DiskThread, data: Packed, run_id: str) -> None:
+        self._transfers = transfers
+        self._blobs = transfers.blobs
+        self._disk = disk
+        self._data = data
+        self._run_id = run_id
+        self._path = self._blobs.unfinished(data.blob)
+        self._fetching_whole = asyncio.Lock()
+        self._fetching_niche = asyncio.Lock()
+        self._has_labels = False
+        self._blobs.make_folder()
+        self._path.touch(0o600)
+        os.truncate(self._path, data.size)
 
     async def whole(self) -> None:
-        """Pieces come from several holders, the faster giving more. Those that arrived survive a restart."""
-        data, blobs = self._data, self._context.blobs
-        with self._open() as file:
-            missing = await asyncio.to_thread(self._missing, file.fileno())
-            failed: set[str] = set()
+        """Fetches the missing pieces from several holders, of which the faster give more.
 
-            async def drain(holder: Record) -> None:
-                while missing:
-                    piece = missing.pop()
-                    async with self._urgent:
-                        pass  # A niche that is being fetched goes first.
-                    try:
-                        await self._piece(holder, piece, file)
-                    except LinkError:
-                        failed.add(holder.id)
-                        return missing.append(piece)
-
-            while missing:
-                if not (
-                    holders := [holder for holder in self._holders() if holder.id not in failed]
-                ):
-                    raise LinkError("no reachable node has the data")
-                await settle_all(map(drain, holders[:PARALLEL]))
-            await self._context.on_disk(os.fsync, file.fileno())
-        blobs.unfinished(data.blob).replace(blobs.path(data.blob))
-
-    async def niche(self, niche: Niche) -> None:
-        context, data = self._context, self._data
-        async with self._urgent:
-            if data.blob in context.blobs or not (holders := self._holders()):
+        Those that have arrived survive a restart.
+        """
+        async with self._fetching_whole:
+            if self._data.blob in self._blobs:
                 return
             with self._open() as file:
-                for piece in data.label_pieces if not self.niches else ():
+                await self._fill(file)
+                await self._disk.run(os.fsync, file.fileno())
+            try:
+                await self._disk.run(atomic.rename, self._path, self._blobs.path(self._data.blob))
+            except FileNotFoundError as error:
+                raise DamagedError("the arriving data was deleted") from error
+
+    async def niche(self, niche: Niche) -> None:
+        """Fetches one niche's samples, and the labels, while the other pieces wait."""
+        data = self._data
+        async with self._fetching_niche:
+            if data.blob in self._blobs:
+                return
+            holders = self._holders()
+            if not holders:
+                raise MissingError("no live node has the data")
+            numbers = await self._disk.run(self._blobs.read, str(niche.rows))
+            portions = rows.portions(numbers, data.width)
+            if len(portions) != len(niche.portions):
+                raise DamagedError("the run's niches do not fit its data")
+            with self._open() as file:
+                for piece in () if self._has_labels else data.label_pieces:
                     await self._piece(holders[0], piece, file)
-                numbers = rows.portions(
-                    await context.on_disk(context.blobs.read, str(niche.rows)), data.width
-                )
-                if len(numbers) != len(niche.portions):
-                    raise DamagedError("the run's niches do not fit its data")
-                for portion, digest in zip(numbers, niche.portions, strict=True):
-                    path, size = (
-                        f"/rows?start={data.start}&width={data.width}",
-                        len(portion) // 4 * data.width,
-                    )
-                    content = await self._get(
-                        holders[0], path, size, digest, method="POST", body=portion
-                    )
-                    await context.on_disk(
-                        rows.scatter, file.fileno(), portion, data.start, data.width, content
-                    )
-        self.niches.add(niche)
-        context.changed.set()
+                self._has_labels = True
+                for portion, digest in zip(portions, niche.portions, strict=True):
+                    await self._portion(holders[0], portion, digest, file)
+
+    async def _fill(self, file: FileIO) -> None:
+        missing = await asyncio.to_thread(self._missing, file.fileno())
+        failures: dict[str, PeerError] = {}
+
+        async def drain(holder: Record) -> None:
+            while missing:
+                piece = missing.pop()
+                async with self._fetching_niche:
+                    pass  # A niche that is being fetched goes first.
+                try:
+                    await self._piece(holder, piece, file)
+                except PeerError as error:
+                    failures[holder.id] = error
+                    missing.append(piece)
+                    return
+
+        while missing:
+            holders = [holder for holder in self._holders() if holder.id not in failures]
+            if holders:
+                await settle_all(map(drain, holders[:PARALLEL]))
+            elif all(isinstance(error, MissingError) for error in failures.values()):
+                raise MissingError("no live node has the data")
+            else:
+                raise PeerError("no reachable node has the data")
 
     async def _piece(self, holder: Record, piece: int, file: FileIO) -> None:
         start = piece * PIECE_BYTES
@@ -90,50 +105,50 @@ class DatasetFetch:
         content = await self._get(
             holder, "", end - start, self._data.pieces[piece], headers=headers
         )
-        await self._context.on_disk(rows.write_at, file.fileno(), content, start)
+        await self._disk.run(rows.write_at, file.fileno(), content, start)
 
-    def _missing(self, file: int) -> list[int]:
-        """The last first. A piece that still has a hole was never written whole, and is not worth hashing."""
+    async def _portion(self, holder: Record, numbers: bytes, digest: str, file: FileIO) -> None:
+        data = self._data
+        path = f"/rows?start={data.start}&width={data.width}"
+        size = len(numbers) // 4 * data.width
+        content = await self._get(holder, path, size, digest, method="POST", body=numbers)
+        await self._disk.run(rows.scatter, file.fileno(), numbers, data.start, data.width, content)
+
+    def _missing(self, descriptor: int) -> list[int]:
+        """The pieces that are not here, the last first."""
 
         def is_here(piece: int) -> bool:
             start = piece * PIECE_BYTES
-            is_written = os.lseek(file, start, os.SEEK_HOLE) >= min(
-                self._data.size, start + PIECE_BYTES
-            )
-            return (
-                is_written
-                and _digest(os.pread(file, PIECE_BYTES, start)) == self._data.pieces[piece]
-            )
+            end = min(self._data.size, start + PIECE_BYTES)
+            if os.lseek(descriptor, start, os.SEEK_HOLE) < end:
+                return False  # It was never written whole, and is not worth hashing.
+            return _digest(os.pread(descriptor, PIECE_BYTES, start)) == self._data.pieces[piece]
 
         return [piece for piece in reversed(range(len(self._data.pieces))) if not is_here(piece)]
 
     def _open(self) -> FileIO:
-        path = self._context.blobs.unfinished(self._data.blob)
-        path.touch()
-        os.truncate(path, self._data.size)
-        return FileIO(path, "r+")
+        try:
+            os.truncate(self._path, self._data.size)
+            return FileIO(self._path, "r+")
+        except FileNotFoundError as error:
+            raise DamagedError("the arriving data was deleted") from error
 
     def _holders(self) -> Sequence[Record]:
-        """A node that has queued the run, and serves another, has the data without saying so."""
-        context = self._context
-        ready = [
-            node
-            for node in context.peer.live()
-            if node.has_data and node.run == context.peer.record.run
-        ]
-        return random.sample(ready, len(ready)) or context.holders()
+        """Those that say so come first. A node that has only queued the run has its data too."""
+        return self._transfers.client.live_peers(
+            prefer=lambda node: node.has_data and node.run == self._run_id
+        )
 
     async def _get(
         self, holder: Record, path: str, size: int, digest: str, **request: Any
     ) -> bytes:
-        context = self._context
-        async with context.links.request(
+        async with self._transfers.client.request(
             holder, f"/blobs/{self._data.blob}{path}", seconds=deadline(size), **request
         ) as response:
             content = await response.read() if response.content_length == size else b""
-        context.transfers.bytes_fetched["data"] += len(content)
+        self._transfers.bytes_fetched[Purpose.DATA] += len(content)
         if await asyncio.to_thread(_digest, content) != digest:
-            await context.transfers.report_damage(self._data.blob, holder)
+            await self._transfers.report_damage(self._data.blob, holder)
         return content
 
 

@@ -1,20 +1,31 @@
 """Describes the cluster as this node sees it."""
 
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
 from lipnode import __version__
-from lipnode.node.daemon.context import Context
-from lipnode.node.daemon.engagement import Engagement
 from lipnode.node.status import CellStatus, NodeStatus, ResultStatus, RunState, RunStatus, Status
 from lipnode.node.store.formats import Plan
+from lipnode.node.store.state import StateDir
 from lipnode.protocol import gossip
 from lipnode.protocol.agreement import all_finished
+from lipnode.protocol.peer import Peer
 from lipnode.protocol.records import Claim, Record
 from lipnode.protocol.runs import Run
 
 
-def describe(
-    context: Context, engagement: Engagement | None, run_id: str | None, workers: int
-) -> Status:
-    peer = context.peer
+class Activity(NamedTuple):
+    """What a node knows of itself beyond its record."""
+
+    # Both of the stage that it serves.
+    plan: Plan | None
+    waiting: str
+    workers: int
+    submitted: Set[str]
+    bytes_fetched: Mapping[str, int]
+
+
+def describe(peer: Peer, state: StateDir, activity: Activity, run_id: str | None) -> Status:
     run = peer.runs.get(run_id) if run_id else peer.run
     live = [peer.record, *sorted(peer.live(), key=lambda record: (record.name, record.id))]
     present = {record.machine for record in live}
@@ -31,12 +42,12 @@ def describe(
         "version": 1,
         "lipnode": __version__,
         "protocol": gossip.VERSION,
-        "workers": workers,
+        "workers": activity.workers,
         "nodes": [_node(record, True) for record in live]
         + [_node(record, False) for record in lost.values()],
-        "run": _run(context, engagement, run) if run else None,
-        "queue": [_run(context, engagement, other) for other in queue],
-        "bytes_fetched": dict(context.transfers.bytes_fetched),
+        "run": _run(peer, state, activity, run) if run else None,
+        "queue": [_run(peer, state, activity, other) for other in queue],
+        "bytes_fetched": dict(activity.bytes_fetched),
         "events": [],
     }
 
@@ -51,29 +62,25 @@ def _node(record: Record, live: bool) -> NodeStatus:
         "devices": record.devices,
         "slots": record.slots,
         "cells": [claim.cell for claim in record.claims] if live else [],
-        "samples_per_second": record.rate,
-        "trouble": record.trouble,
+        "samples_per_second": record.samples_per_second,
+        "standby": record.standby.cause if record.standby else None,
+        "trouble": record.standby.message if record.standby else "",
     }
 
 
-def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus:
-    peer = context.peer
+def _run(peer: Peer, state_dir: StateDir, activity: Activity, run: Run) -> RunStatus:
     members = [record for record in (peer.record, *peer.live()) if record.stage == run.stage]
-    if engagement and engagement.stage != run.stage:
-        engagement = None
-    plan = engagement.plan if engagement else None
+    is_served = peer.record.stage == run.stage
+    plan = activity.plan if is_served else None
     cells, state = _cells(run, members, plan), _state(run, members)
     if state == "queued" and (peer.run is None or peer.run.id == run.id or not peer.run.is_open):
         state = "waiting"  # This node is about to take it up.
-    waiting = engagement.duties.waiting if engagement else ""
+    waiting = activity.waiting if is_served else ""
     if state == "queued" and peer.run:
         waiting = f"the cluster is busy with {peer.run.name} ({peer.run.id})"
     if state == "training" and run.ending:
         waiting = waiting or "scoring the generators for the mixture"
     progress, seconds_left = _progress(run, cells, members, plan)
-    failed = (
-        run.is_open and members and all(member.trouble not in ("", "paused") for member in members)
-    )
     return {
         "id": run.id,
         "name": run.name,
@@ -82,7 +89,7 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
         "plan": run.resolution.blob if run.resolution else None,
         "state": state,
         "waiting": waiting,
-        "failure": run.failure.message if run.failure else members[0].trouble if failed else "",
+        "failure": run.failure.message if run.failure else "",
         "failure_cause": run.failure.cause if run.failure else None,
         "grid": run.resolution.grid if run.resolution else None,
         "generations": run.limits.generations,
@@ -92,8 +99,8 @@ def _run(context: Context, engagement: Engagement | None, run: Run) -> RunStatus
         "seconds_left": seconds_left if state == "training" else None,
         "scorer": plan.scorer_name if plan else None,
         "cells": cells,
-        "result": _result(context, run),
-        "submitted_here": run.id in context.submitted,
+        "result": _result(peer, state_dir, run),
+        "submitted_here": run.id in activity.submitted,
     }
 
 
@@ -138,28 +145,25 @@ def _cells(run: Run, members: list[Record], plan: Plan | None) -> list[CellStatu
 def _progress(
     run: Run, cells: list[CellStatus], members: list[Record], plan: Plan | None
 ) -> tuple[float, float | None]:
-    """By whichever limit comes first."""
-    (generations, seconds), parts, left = run.limits, [0.0], []
+    """The part that is done and the seconds that are left, by whichever limit comes first."""
+    generations, seconds = run.limits
+    parts = [0.0]
+    seconds_left = []
     if seconds:
         parts.append(run.trained_seconds / seconds)
-        left.append(seconds - run.trained_seconds)
+        seconds_left.append(seconds - run.trained_seconds)
     if generations and cells:
-        parts.append(
-            sum(min(cell["generation"], generations) for cell in cells) / generations / len(cells)
-        )
-        if plan and (rate := sum(member.rate for member in members)):
-            left.append(
-                (1 - parts[-1])
-                * generations
-                * len(cells)
-                * plan.config.samples_per_generation
-                / rate
-            )
-    return min(1, max(parts)), round(max(0, min(left)), 1) if left else None
+        wanted = generations * len(cells)
+        trained = sum(min(cell["generation"], generations) for cell in cells)
+        parts.append(trained / wanted)
+        speed = sum(member.samples_per_second for member in members)
+        if plan and speed:
+            seconds_left.append((wanted - trained) * plan.config.samples_per_generation / speed)
+    return min(1, max(parts)), round(max(0, min(seconds_left)), 1) if seconds_left else None
 
 
-def _result(context: Context, run: Run) -> ResultStatus | None:
-    peer, store = context.peer, context.state.runs.get(run.id)
+def _result(peer: Peer, state: StateDir, run: Run) -> ResultStatus | None:
+    store = state.runs.get(run.id)
     result = store.stored.results.get(run.stage) if store else None
     if result is None:
         return None

@@ -5,17 +5,18 @@ import errno
 import logging
 import random
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
 from lipnode.node.daemon import interfaces
-from lipnode.node.daemon.chores import Chores
-from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.discovery import DiscoveredNode, Discovery
+from lipnode.node.daemon.peer_client import PeerClient
+from lipnode.node.daemon.tasks import KeyedTasks
 from lipnode.node.errors import InputError
-from lipnode.node.options import DEFAULT_PORT, Address
+from lipnode.node.options import DEFAULT_PORT, Address, NodeOptions
 from lipnode.protocol import gossip
+from lipnode.protocol.peer import Peer
 from lipnode.protocol.records import MAX_ADDRESSES, Record
 
 logger = logging.getLogger(__name__)
@@ -48,10 +49,20 @@ def listen(wanted: Address | None, option: str = "--listen") -> socket.socket:
 class Presence:
     """Keeps the node's addresses advertised, and introduces it to the nodes that it hears of."""
 
-    def __init__(self, context: Context, tasks: Chores, listener: socket.socket, key: str) -> None:
-        self._options = context.options
-        self._peer = context.peer
-        self._client = context.links
+    def __init__(
+        self,
+        options: NodeOptions,
+        peer: Peer,
+        client: PeerClient,
+        tasks: KeyedTasks,
+        listener: socket.socket,
+        key: str,
+        addresses_changed: Callable[[tuple[str, ...]], None],
+    ) -> None:
+        self._options = options
+        self._peer = peer
+        self._client = client
+        self._addresses_changed = addresses_changed
         self._tasks = tasks
         self._key = key
         self._bound = Address(*listener.getsockname()[:2])
@@ -112,7 +123,7 @@ class Presence:
         own = [Address(host, self._bound.port) for host in dict.fromkeys([*proven, *hosts])]
         addresses = tuple(map(str, [*self._options.advertise, *own][:MAX_ADDRESSES]))
         if addresses != self._peer.record.addresses:
-            self._peer.update(addresses=addresses)
+            self._addresses_changed(addresses)
 
     def _note_routes_to(self, addresses: Iterable[Address]) -> None:
         for address in addresses:

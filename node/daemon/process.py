@@ -1,95 +1,120 @@
 """One worker process, from its start to its death."""
 
 import asyncio
+import itertools
 import os
 import signal
 import sys
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from lipnode.node.daemon.links import LinkError
+from lipnode.node.daemon.peer_client import PeerError
 from lipnode.node.orders import FROM_WORKER, Answer, DesiredState, Fault, Heartbeat, Report, Task
 
 # Importing torch from a cold network disk can take minutes.
 _START_SECONDS = 600
-# One worker for each core beats many threads on matrices this small.
+# How often a silent worker is looked at. A longer gap means that the daemon itself was frozen.
+_WATCH_SECONDS = 1
+_REAP_SECONDS = 2
+# A worker raises its number of threads itself, for the networks that gain by it.
 _ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class WorkerProcess:
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
-        self._orders: DesiredState | None = None
-        self._asked: deque[asyncio.Future[Answer]] = deque()
+        self._desired: DesiredState | None = None
+        self._task_ids = itertools.count()
+        self._asked: dict[int, asyncio.Future[Answer]] = {}
+        self._last_beat = Heartbeat()
 
     async def run(
         self, paths: Sequence[Path], hang_seconds: float, hear: Callable[[Report], Awaitable[None]]
     ) -> Fault:
-        """Returns how it died."""
+        """Starts the process and passes on its reports. Returns how it died."""
         process = self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "lipnode.node.worker", *map(str, paths)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | _ENVIRONMENT,
             limit=2**26,
-            # Out of Ctrl-C's reach. A whole new session would also escape `nice`, where Linux schedules by session.
+            # Out of Ctrl-C's reach. A whole new session would also escape `nice`, where Linux
+            # schedules by session.
             preexec_fn=os.setpgrp,
         )
-        assert process.stdout
-        last = Heartbeat()
-        advanced_at = time.monotonic()
-
-        def died(cause: Literal["memory", "crash"], message: str) -> Fault:
-            return Fault(
-                cause=cause, message=message, stack=last.stack, on_fast_path=last.on_fast_path
-            )
-
         try:
-            patience: float = _START_SECONDS
-            while (line := await _line(process.stdout, patience)).endswith(b"\n"):
-                patience, report = hang_seconds, FROM_WORKER.validate_json(line)
-                if isinstance(report, Fault):
-                    return report
-                if isinstance(report, Heartbeat):
-                    last = report
-                if not isinstance(report, Heartbeat) or report.advanced:
-                    advanced_at = time.monotonic()
-                elif time.monotonic() - advanced_at > hang_seconds:
-                    raise TimeoutError
-                if not isinstance(report, Answer):
-                    await hear(report)
-                elif not (asked := self._asked.popleft()).done():
-                    asked.set_result(report)
-            if await process.wait() == -signal.SIGKILL:
-                return died("memory", "it was killed, most likely for memory")
-            return died("crash", f"it ended with status {process.returncode}")
-        except TimeoutError:
-            return died("crash", f"it hung for {patience:.0f} s")
+            return await self._watch(process, hang_seconds, hear)
         finally:
             self._process = None
-            for asked in self._asked:
+            for asked in self._asked.values():
                 if not asked.done():
-                    asked.set_exception(LinkError("the worker died"))
+                    asked.set_exception(PeerError("the worker died"))
             with suppress(ProcessLookupError):
                 process.kill()
             with suppress(TimeoutError):  # A process that is stuck in a driver may never be reaped.
-                async with asyncio.timeout(2):
+                async with asyncio.timeout(_REAP_SECONDS):
                     await process.wait()
 
-    def order(self, orders: DesiredState) -> None:
-        if orders != self._orders and self._send(orders):
-            self._orders = orders
+    def desire(self, state: DesiredState) -> None:
+        if state != self._desired and self._send(state):
+            self._desired = state
 
     async def ask(self, task: Task) -> Answer:
-        if not self._send(task):
-            raise LinkError("the worker is not running")
-        asked = asyncio.Future[Answer]()
-        self._asked.append(asked)
-        return await asked
+        task_id = next(self._task_ids)
+        if not self._send(task.model_copy(update={"id": task_id})):
+            raise PeerError("the worker is not running")
+        self._asked[task_id] = asyncio.Future()
+        try:
+            return await self._asked[task_id]
+        finally:
+            del self._asked[task_id]
+
+    async def _watch(
+        self,
+        process: asyncio.subprocess.Process,
+        hang_seconds: float,
+        hear: Callable[[Report], Awaitable[None]],
+    ) -> Fault:
+        assert process.stdout
+        patience: float = _START_SECONDS
+        stalled_seconds = 0.0
+        while stalled_seconds < patience:
+            looked_at = time.monotonic()
+            line = await _next_line(process.stdout)
+            stalled_seconds += min(time.monotonic() - looked_at, 2 * _WATCH_SECONDS)
+            if line is None:
+                continue
+            if not line.endswith(b"\n"):
+                if await process.wait() == -signal.SIGKILL:
+                    return self._fault("memory", "it was killed, most likely for memory")
+                return self._fault("crash", f"it ended with status {process.returncode}")
+            report = FROM_WORKER.validate_json(line)
+            if isinstance(report, Fault):
+                return report
+            if isinstance(report, Heartbeat):
+                self._last_beat = report
+            else:
+                patience = hang_seconds
+            if not isinstance(report, Heartbeat) or report.advanced:
+                stalled_seconds = 0
+            if isinstance(report, Answer):
+                self._deliver(report)
+            else:
+                await hear(report)
+        return self._fault("crash", f"it hung for {patience:.0f} s")
+
+    def _deliver(self, answer: Answer) -> None:
+        asked = self._asked.get(answer.task)
+        if asked and not asked.done():
+            asked.set_result(answer)
+
+    def _fault(self, cause: Literal["memory", "crash"], message: str) -> Fault:
+        """Speaks for a worker that died without a word, from what it last said it was doing."""
+        beat = self._last_beat
+        return Fault(cause=cause, message=message, stack=beat.stack, on_fast_path=beat.on_fast_path)
 
     def _send(self, message: DesiredState | Task) -> bool:
         if not self._process or not self._process.stdin or self._process.stdin.is_closing():
@@ -98,6 +123,9 @@ class WorkerProcess:
         return True
 
 
-async def _line(stream: asyncio.StreamReader, seconds: float) -> bytes:
-    async with asyncio.timeout(seconds):
-        return await stream.readline()
+async def _next_line(stream: asyncio.StreamReader) -> bytes | None:
+    """None if no whole line has come within `_WATCH_SECONDS`."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_WATCH_SECONDS):
+            return await stream.readline()
+    return None

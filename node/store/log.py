@@ -8,6 +8,7 @@ from pathlib import Path
 
 def append(path: Path, lines: bytes) -> None:
     """Whole lines or nothing, in one write, so that several nodes can share a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b", buffering=0) as file:
         size = file.seek(0, 2)
         file.seek(max(0, size - 1))
@@ -19,7 +20,7 @@ def append(path: Path, lines: bytes) -> None:
 
 
 def index(text: bytes) -> dict[tuple[int, int], bytes]:
-    """The lines by generation and cell. Where a generation was trained twice, the later line stands."""
+    """The lines by generation and cell. Of two for the same, the later stands."""
     lines = {}
     for line in text.splitlines():
         with suppress(ValueError, KeyError, TypeError):

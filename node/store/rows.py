@@ -1,6 +1,7 @@
-"""Single rows of a packed dataset, so that a node can get its own cells' niches before the rest of the file.
+"""Single rows of a packed dataset, so that a node can get its cells' niches before the rest.
 
-A niche's row numbers are a blob of little-endian 32-bit integers. Its samples travel, and are hashed, in portions.
+A niche's row numbers are a blob of little-endian 32-bit integers. Its samples travel, and are
+hashed, in portions.
 """
 
 import os

@@ -1,1 +1,4 @@
-"""A seeded simulator that drives the real protocol and codec. Only the disk, the network and training are fake."""
+"""A seeded simulator that drives the real protocol, scheduler and codec.
+
+Only the disk, the network and the workers' processes are pretended.
+"""

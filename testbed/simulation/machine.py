@@ -1,30 +1,38 @@
-"""A stand-in for the daemon: it meets the protocol's duties with pretended work, and checks the promises as it goes."""
+"""A stand-in for the daemon, which carries out the real scheduler's commands in pretence."""
 
 import random
 
+from lipnode.protocol import commands
 from lipnode.protocol.peer import Peer
-from lipnode.protocol.records import Claim, Copy, Record, Result
+from lipnode.protocol.records import Record, Result
 from lipnode.protocol.runs import Resolution, admit
-from lipnode.protocol.steward import Steward
-
-
-class BrokenPromiseError(AssertionError):
-    pass
-
-
-def promise(kept, what):
-    if not kept:
-        raise BrokenPromiseError(what)
+from lipnode.protocol.scheduler import Capacity, Scheduler
+from lipnode.protocol.session import Layout
+from testbed.simulation import promises
+from testbed.simulation.promises import promise
+from testbed.simulation.worker import WorkerProcess
 
 
 class Machine:
-    """What survives a restart."""
+    """What survives a restart. `slots` and `seconds` are those of each of its devices."""
 
     def __init__(self, world, name, slots=64, seconds_per_generation=1.0, clone_of=None):
-        self.world, self.name, self.slots, self.seconds = world, name, slots, seconds_per_generation
-        self.identity = clone_of.identity if clone_of else f"{world.rng.getrandbits(48):012x}"
-        self.runs, self.copies, self.results = {}, {}, {}
+        self.world = world
+        self.name = name
+        self.slots = slots
+        self.seconds = seconds_per_generation
+        self.devices = 1
+        self.load_seconds = 0.0
+        self.identity = clone_of.identity if clone_of else world.new_hash()[:12]
         self.seeds = []
+        # Both hold the hashes of requests.
+        self.datasets = set()
+        self.lacks_plugin_of = set()
+        self.runs = {}
+        # By training and cell: what is on the disk, and the most that ever was.
+        self.checkpoints = {}
+        self.furthest_stored = {}
+        self.results = {}
         self.process = None
         world.machines[name] = self
 
@@ -35,36 +43,62 @@ class Machine:
     def kill(self):
         self.process = None
 
+    def lose_blobs(self):
+        """Empties the store, and has a running daemon notice."""
+        self.datasets.clear()
+        self.checkpoints.clear()
+        self.results.clear()
+        if self.process and (session := self.process.scheduler.session):
+            session.result_stored(None)
+            for cell in list(session.copies):
+                session.checkpoint_stored(cell, None)
+            session.inputs_damaged()
+
 
 class Process:
     def __init__(self, machine):
-        self.machine, self.world = machine, machine.world
-        rng = self.world.rng
-        self.id = f"{rng.getrandbits(48):012x}"
+        self.machine = machine
+        self.world = world = machine.world
+        self.id = world.new_hash()[:12]
         self.asleep_until = 0.0
         self.leave_by = None
-        self._offset, self._pace = rng.uniform(0, 1e6), rng.uniform(0.97, 1.03)
+        self._offset = world.rng.uniform(0, 1e6)
+        self._pace = world.rng.uniform(0.97, 1.03)
         record = Record(
             id=self.id, machine=machine.identity, name="same-name", addresses=(machine.name,)
         )
-        self.peer = Peer(record, self.world.timing, random.Random(rng.random()), self.clock)
+        self.peer = Peer(record, world.timing, random.Random(world.rng.random()), self.clock)
         self.peer.learn(machine.runs.values())
-        self.steward = Steward(self.peer)
-        self._busy, self._effort, self._ended, self._rounds = set(), {}, set(), 0
-        self.world.after(rng.uniform(0, self.world.timing.round), self._round)
+        self.scheduler = Scheduler(self.peer, Capacity())
+        self.session = None
+        self.workers = {}
+        self.ended_legs = set()
+        self._mapped_niches = set()
+        self._busy = set()
+        self._rounds = 0
+        world.after(world.rng.uniform(0, world.timing.round), self._round)
 
     @property
     def clock(self):
         return self._offset + self.world.now * self._pace
 
     @property
+    def is_running(self):
+        return self.machine.process is self
+
+    @property
     def is_awake(self):
-        return self.machine.process is self and self.world.now >= self.asleep_until
+        return self.is_running and self.world.now >= self.asleep_until
+
+    @property
+    def checkpoints(self):
+        return self.machine.checkpoints.setdefault(self.session.run_at_start.training, {})
 
     def submit(self, asked, again=False):
         run = admit(asked, again, list(self.peer.runs.values()))
         self.peer.learn([run])
         self.machine.runs[run.id] = self.peer.runs[run.id]
+        self.machine.datasets.add(run.request)
         return run
 
     def flag(self, name):
@@ -72,36 +106,51 @@ class Process:
         if run and run.is_open and run.started:
             self.peer.learn([run.model_copy(update={name: True})])
 
+    def leave(self):
+        self.leave_by = self.world.now + 7.5
+        self.scheduler.leaving = True
+
+    def has_had_niche(self, cell):
+        """A worker keeps what it has mapped, even if the file is then deleted."""
+        return bool({"all", cell % 2} & self._mapped_niches)
+
+    def store_checkpoint(self, cell, generation):
+        newest = self.checkpoints[cell] = max(generation, self.checkpoints.get(cell, 0))
+        key = (self.session.run_at_start.training, cell)
+        self.machine.furthest_stored[key] = max(newest, self.machine.furthest_stored.get(key, 0))
+        self.session.checkpoint_stored(cell, newest)
+
+    # The daemon's loop.
+
     def _round(self):
-        if self.machine.process is not self:
+        if not self.is_running:
             return
         self.world.after(self.world.timing.round, self._round)
         if not self.is_awake:
             return
         self._rounds += 1
         targets = self.peer.tick(self.clock)
-        duties = self._review()
-        targets += (
-            [record for record in self.peer.live() if record.id in duties.rivals]
-            if duties.rivals
-            else []
-        )
+        self._review()
+        for process in list(self.workers.values()):
+            process.work()
+        if rivals := self.scheduler.rivals:
+            targets += [record for record in self.peer.live() if record.id in rivals]
         for record in targets:
             self._call(record.addresses[0], record.id)
-        if self.machine.seeds and (self._rounds % 4 == 1):
+        if self.machine.seeds and self._rounds % 4 == 1:
             known = {record.addresses[0] for record in self.peer.live()}
             for address in (seed for seed in self.machine.seeds if seed not in known):
                 self._call(address, None)
-        if self.leave_by is not None and (
-            self.world.now > self.leave_by or self.steward.is_handed_over()
-        ):
-            self.peer.update(left=True, claims=(), slots=0)
+        is_leaving = self.leave_by is not None and not self.peer.record.left
+        if is_leaving and (self.world.now > self.leave_by or self.scheduler.is_handed_over()):
+            self.scheduler.say_goodbye()
             self.world.after(0.3, self.machine.kill)
             for record in self.peer.live():
                 self._call(record.addresses[0], record.id)
 
     def _call(self, address, expected):
-        world, home = self.world, self.machine.name
+        world = self.world
+        home = self.machine.name
 
         def answer(callee, message):
             if expected in (None, callee.id):
@@ -109,175 +158,155 @@ class Process:
 
         def conclude(caller, reply):
             if caller is self and (rest := self.peer.conclude(reply, self.clock)):
-                world.send(
-                    home,
-                    address,
-                    rest,
-                    lambda callee, message: callee.peer.answer(message, callee.clock),
-                )
+                world.send(home, address, rest, absorb)
+
+        def absorb(callee, message):
+            callee.peer.answer(message, callee.clock)
 
         world.send(home, address, self.peer.call(self.clock), answer)
 
     def _review(self):
-        peer, machine = self.peer, self.machine
-        run = self.steward.follow()
-        if run and run.stage != peer.record.stage and self.leave_by is None:
-            self.steward.begin(run)
-            self._busy, self._effort = set(), {}
-            peer.update(result=machine.results.get(run.stage))
-        if peer.run and not peer.record.has_data:
-            self._later("prepare", self._prepare)
-        if self.leave_by is not None:
-            peer.update(slots=0)
-        before, members = peer.record.claims, self.steward.members()
-        duties = self.steward.review()
-        self._check(before, members, duties)
-        machine.runs.update(peer.runs)
-        if duties.resolve:
-            self._later("resolve", self._resolve)
-        if duties.wanted_result:
-            self._later("result", lambda: self._fetch_result(duties.wanted_result))
-        if duties.propose:
-            self._later("result", self._propose)
-        for cell, (holder, copy) in duties.fetch.items():
-            record = next(member for member in members if member.id == holder)
-            self._later(cell, lambda record=record, copy=copy: self._fetch_copy(record, copy))
-        if peer.record.claims:
-            self._work(peer.run, duties)
-        return duties
-
-    def _check(self, before, members, duties):
-        peer = self.peer
-        for run in peer.runs.values():
-            leg = (run.id, run.leg, run.limits)
-            promise(not (run.is_open and leg in self._ended), "an ended run reopened")
-            if not run.is_open:
-                self._ended.add(leg)
-        result = peer.record.result
-        promise(
-            result is None or self.machine.results.get(peer.record.stage) == result,
-            "a result is not on disk",
-        )
-        for each in filter(None, (result, duties.wanted_result)):
-            promise(self.world.mixtures[each.mixture] == peer.record.stage, "runs mixed")
-        held = {claim.cell for claim in peer.record.claims}
-        if peer.run and peer.run.is_open and not any(member.result for member in members):
-            for own in (claim for claim in before if claim.cell not in held):
-                rivals = [
-                    claim
-                    for other in members[1:]
-                    for claim in other.claims
-                    if claim.cell == own.cell
-                ]
-                promise(
-                    any(rival.generation >= own.generation for rival in rivals),
-                    "a cell yielded to a lower generation",
-                )
-
-    def _later(self, key, action):
-        stage, busy = self.peer.record.stage, self._busy
-        if key in busy:
+        if self.peer.record.left:
             return
-        busy.add(key)
+        claims_before = list(self.session.claims.values()) if self.session else []
+        wanted = self.scheduler.review()
+        if self.scheduler.session is not self.session:
+            self.session = self.scheduler.session
+            self._busy = set()
+            self._mapped_niches = set()
+        elif self.session:
+            promises.check_dropped(self, claims_before)
+        promises.check_runs(self)
+        promises.check_record(self)
+        promises.check_orders(self, wanted.orders)
+        self.machine.runs.update(self.peer.runs)
+        self.workers = {
+            worker: self.workers.get(worker) or WorkerProcess(self, worker)
+            for worker in self.scheduler.pool.usable()
+        }
+        for worker, orders in wanted.orders.items():
+            if worker in self.workers:
+                self.workers[worker].desire(self.session, orders)
+        for task in wanted.tasks:
+            self._start(task)
+
+    def _start(self, task):
+        session = self.session
+        busy = self._busy
+        if task.key in busy:
+            return
+        busy.add(task.key)
 
         def finish():
-            busy.discard(key)
-            if self.is_awake and self.peer.record.stage == stage == self.peer.run.stage:
-                action()
+            busy.discard(task.key)
+            if self.is_awake and self.session is session:
+                self._perform(task)
 
         self.world.after(self.world.rng.expovariate(1 / self.world.transfer_seconds), finish)
 
-    @property
-    def _stored(self):
-        run = self.peer.run
-        return self.machine.copies.setdefault((run.id, run.resolution.blob), {})
+    # Tasks, each done in an instant after a random wait. One that cannot be done is dropped.
 
-    def _store(self, cell, generation):
-        if generation > self._stored.get(cell, 0):
-            self._stored[cell] = generation
-        self.peer.update(copies=tuple(Copy(*item) for item in sorted(self._stored.items())))
-
-    def _prepare(self):
-        self.peer.update(has_data=True)
-        if self.peer.run.resolution and self.leave_by is None:
-            self.peer.update(slots=self.machine.slots, rate=1 / self.machine.seconds)
-            self._store(0, 0)
-
-    def _resolve(self):
-        """Unequal machines resolve one request differently."""
-        run = self.peer.run
-        rows, columns = map(int, run.name.split("x"))
-        resolution = Resolution(blob=self._new_hash(), rows=rows, columns=columns)
-        self.peer.learn([run.model_copy(update={"resolution": resolution})])
-
-    def _new_hash(self):
-        return f"{self.world.rng.getrandbits(256):064x}"
-
-    def _work(self, run, duties):
-        limit = run.limits.generations or 10**9
-        for claim in self.peer.record.claims:
-            cell, generation = claim.cell, claim.generation
-            if cell in duties.release:
-                self._store(cell, generation)
-                self.steward.drop(cell)
-            elif cell in duties.restore:
-                self.steward.advanced(Claim(cell, duties.restore[cell].generation))
-            elif cell in duties.train and (generation >= limit or (run.ending and generation)):
-                self._store(cell, generation)
-                self.steward.advanced(claim._replace(finished=True))
-            elif cell in duties.train:
-                effort = self._effort.get(
-                    cell, 0
-                ) + self.world.timing.round / self.machine.seconds / len(duties.train)
-                done, self._effort[cell] = divmod(effort, 1)
-                if done:
-                    generation = min(limit, generation + int(done))
-                    self.steward.advanced(
-                        Claim(cell, generation, False, effort, (self._new_hash(),))
-                    )
-                    if generation >= self._stored.get(cell, -2) + 3:
-                        self._store(cell, generation)
-
-    def _fetch_copy(self, record, copy):
-        if holder := self.world.reachable(self.machine.name, record):
-            run = self.peer.run
-            generation = holder.machine.copies.get((run.id, run.resolution.blob), {}).get(
-                copy.cell, 0
-            )
-            promise(generation >= copy.generation, "runs mixed")
-            self._store(copy.cell, generation)
+    def _perform(self, task):
+        session = self.session
+        match task:
+            case commands.Open():
+                session.opened(self.checkpoints, self.machine.results.get(session.stage))
+            case commands.FetchInputs():
+                self._fetch_inputs()
+            case commands.FetchData():
+                self._fetch_data()
+            case commands.FetchNiche() if self._dataset_is_in_reach():
+                self._mapped_niches.add(task.niche)
+                session.niche_arrived(task.niche)
+            case commands.MakePlan() if task.worker in self.workers:
+                self._make_plan(self.workers[task.worker])
+            case commands.FetchWeights() if self.world.reachable(self.machine.name, task.owner):
+                session.weights_arrived(task.claim)
+            case commands.FetchCheckpoint():
+                self._fetch_checkpoint(task.holder, task.copy)
+            case commands.FetchResult():
+                self._fetch_result(task.result)
+            case commands.Propose() if task.worker in self.workers:
+                self.propose(task.claims)
 
     def _reachable_machines(self):
         others = (self.world.reachable(self.machine.name, record) for record in self.peer.live())
         return [self.machine, *(other.machine for other in others if other)]
 
+    def _dataset_is_in_reach(self):
+        request = self.session.run.request
+        return any(request in machine.datasets for machine in self._reachable_machines())
+
+    def _fetch_inputs(self):
+        """With a plan and a holder, the data may come later, niche by niche."""
+        run = self.session.run_at_start
+        is_here = run.request in self.machine.datasets
+        may_come_later = run.resolution and not is_here and self._dataset_is_in_reach()
+        if may_come_later or self._fetch_data():
+            self.session.inputs_arrived(run.resolution and _layout(run.resolution.grid))
+
+    def _fetch_data(self):
+        if self._dataset_is_in_reach():
+            self.machine.datasets.add(self.session.run.request)
+            self._mapped_niches.add("all")
+            self.session.data_arrived()
+            return True
+        if len(self._reachable_machines()) > len(self.peer.live()):
+            self.session.files_missing("no live node has the data")
+        return False
+
+    def _make_plan(self, process):
+        """All make the same plan, so that only the nonce keeps their trainings apart."""
+        run = self.session.run
+        is_unfit = self.world.defects.get(run.request) == "input"
+        if is_unfit or run.request in self.machine.lacks_plugin_of:
+            return process.die("input", "it cannot be planned")
+        rows, columns = map(int, run.name.split("x"))
+        nonce = self.world.new_hash()[:12]
+        self.session.planned(Resolution(blob=run.request, rows=rows, columns=columns, nonce=nonce))
+
+    def _fetch_checkpoint(self, record, copy):
+        holder = self.world.reachable(self.machine.name, record)
+        if holder is None:
+            return
+        training = self.session.run_at_start.training
+        ever = holder.machine.furthest_stored.get((training, copy.cell), 0)
+        promise(ever >= copy.generation, "runs mixed")
+        generation = holder.machine.checkpoints.get(training, {}).get(copy.cell, 0)
+        if generation >= copy.generation:
+            self.store_checkpoint(copy.cell, generation)
+        else:
+            self.session.checkpoint_refused(record, copy)
+
     def _fetch_result(self, result):
+        promise(self.world.mixtures[result.mixture] == self.session.stage, "runs mixed")
         if any(result in machine.results.values() for machine in self._reachable_machines()):
             self._accept(result)
 
-    def _propose(self):
-        run, machines, best = self.peer.run, self._reachable_machines(), {}
-        if found := [
-            machine.results[run.stage] for machine in machines if run.stage in machine.results
-        ]:
+    def propose(self, claims):
+        run = self.session.run_at_start
+        machines = self._reachable_machines()
+        found = [each.results[run.stage] for each in machines if run.stage in each.results]
+        if found:
             return self._accept(min(found, key=lambda result: result.rank))
+        best = {}
         for machine in machines:
-            for cell, generation in machine.copies.get((run.id, run.resolution.blob), {}).items():
+            for cell, generation in machine.checkpoints.get(run.training, {}).items():
                 best[cell] = max(generation, best.get(cell, 0))
-        claims = [claim for member in self.steward.members() for claim in member.claims]
-        if best and all(best.get(claim.cell, 0) >= claim.generation for claim in claims):
-            mixture = self._new_hash()
-            self.world.mixtures[mixture] = run.stage
-            self._accept(
-                Result(
-                    cells=len(best),
-                    score=self.world.rng.random(),
-                    mixture=mixture,
-                    picture=mixture,
-                    log=mixture,
-                )
-            )
+        if not best or any(best.get(claim.cell, -1) < claim.generation for claim in claims):
+            return None
+        if self.world.defects.get(run.request) == "diverged":
+            return self.session.fail("diverged", "every generation diverged")
+        mixture = self.world.new_hash()
+        self.world.mixtures[mixture] = run.stage
+        blobs = {"mixture": mixture, "picture": mixture, "log": mixture}
+        self._accept(Result(cells=len(best), score=self.world.rng.random(), **blobs))
 
     def _accept(self, result):
-        self.machine.results[self.peer.record.stage] = result
-        self.peer.update(result=result)
+        self.machine.results[self.session.stage] = result
+        self.session.result_stored(result)
+
+
+def _layout(grid):
+    cells = range(grid.size)
+    return Layout(grid, [grid.neighbours(cell) for cell in cells], [cell % 2 for cell in cells])

@@ -1,15 +1,22 @@
-"""Random schedules of faults. `play(seed)` raises if a promise is broken, and does so again for the same seed."""
+"""Random schedules of faults.
 
+`play(seed)` raises if a promise is broken, and does so again for the same seed.
+"""
+
+import itertools
 from collections import Counter
 
 from lipnode.protocol.runs import Limits, Run
 from lipnode.protocol.timing import Timing
-from testbed.simulation.machine import Machine, promise
+from testbed.simulation.machine import Machine
+from testbed.simulation.promises import promise
 from testbed.simulation.world import World
 
-# Most schedules run on short waits, which makes races likelier and schedules cheaper. Every eighth has the real ones.
-BRISK = Timing(round=1, dead_after=6, settle=2, minority_wait=6)
+# Most schedules run on short waits, which makes races likelier and schedules cheaper. Every eighth
+# has the real ones.
+BRISK = Timing(round=1, dead_after=6, settle=2, minority_wait=6, latecomers=4)
 PATIENCE_ROUNDS = 600
+ENDLESS = 10**6
 
 
 def request(grid, number=0, **limits):
@@ -32,28 +39,25 @@ def owners(world):
 
 
 def each_cell_has_one_owner(world):
-    """Within each run that is training. Two runs that started apart go on side by side."""
-    for run in {
-        process.peer.run.id: process.peer.run for process in world.processes if process.peer.run
-    }.values():
-        records = [
-            process.peer.record
-            for process in world.processes
-            if process.peer.record.stage == run.stage
-        ]
-        counts = Counter(claim.cell for record in records for claim in record.claims)
-        has_room = (
-            run.resolution and sum(record.slots for record in records) >= run.resolution.grid.size
-        )
-        if run.is_open and (not run.resolution or max(counts.values(), default=2) > 1):
+    """Within each open run that a node serves."""
+    served = {each.peer.run.id: each.peer.run for each in world.processes if each.peer.run}
+    for run in served.values():
+        if not run.is_open:
+            continue
+        if run.resolution is None:
             return False
-        if run.is_open and has_room and len(counts) < run.resolution.grid.size:
+        records = [each.peer.record for each in world.processes]
+        members = [record for record in records if record.stage == run.stage]
+        counts = Counter(claim.cell for member in members for claim in member.claims)
+        size = run.resolution.grid.size
+        has_room = sum(member.slots for member in members) >= size
+        if set(counts.values()) != {1} or (has_room and len(counts) < size):
             return False
     return True
 
 
 def all_have_ended(world):
-    """Every survivor knows every run has ended, and those at a finished one hold the same result."""
+    """Every survivor knows that every run has ended, and those at one hold the same result."""
     held = {}
     for process in world.processes:
         peer = process.peer
@@ -62,108 +66,177 @@ def all_have_ended(world):
             or len(peer.live()) != len(world.processes) - 1
         ):
             return False
-        if peer.run and not peer.run.cancelled:
+        if peer.run and not peer.run.cancelled and not peer.run.failure:
             if peer.record.stage != peer.run.stage:
                 return False
             held.setdefault(peer.record.stage, set()).add(peer.record.result)
     return all(len(results) == 1 for results in held.values())
 
 
-def inject_fault(world, asked):
-    rng, machines = world.rng, list(world.machines.values())
-    machine, kind = rng.choice(machines), rng.randrange(15)
-    process = machine.process
-    if kind < 2:
-        side = set(rng.sample(list(world.machines), rng.randint(1, len(machines) - 1)))
-        world.blocked = {
-            (a, b) for a in world.machines for b in world.machines if (a in side) != (b in side)
-        }
-    elif kind == 2:
-        world.blocked |= {(machine.name, other) for other in rng.sample(list(world.machines), 2)}
-    elif kind == 3:
-        world.loss, world.duplication, world.delay = (
-            rng.uniform(0, 0.5),
-            rng.uniform(0, 0.3),
-            rng.uniform(0.01, 1.5),
-        )
-    elif kind == 4:
-        world.transfer_seconds = rng.uniform(1, 10)
-    elif kind == 5:
-        world.heal()
-    elif kind == 6 and len(machines) < 7:
-        newcomer = Machine(
-            world, f"m{len(machines)}", clone_of=machine if rng.random() < 0.3 else None
-        )
-        newcomer.seeds = [machine.name]
-        newcomer.start()
-    elif process is None:
-        machine.start()
-    elif kind < 10:
-        machine.kill()
-        if kind == 9:
-            machine.start()
-    elif kind == 10:
-        process.asleep_until = world.now + rng.uniform(2, 25)
-    elif kind == 11:
-        process.leave_by = world.now + 7.5
-    elif kind == 12:
-        process.flag(rng.choice(["stop", "stop", "cancelled"]))
-    elif kind == 13:
-        process.submit(
-            asked.model_copy(update={"limits": Limits(generations=rng.randint(8, 12))}),
-            rng.random() < 0.2,
-        )
-    else:
-        process.submit(request("1x2", 1, generations=3))
+def partition(world, machine, asked):
+    side = set(world.rng.sample(list(world.machines), world.rng.randrange(1, len(world.machines))))
+    pairs = itertools.product(world.machines, repeat=2)
+    world.blocked = {(a, b) for a, b in pairs if (a in side) != (b in side)}
 
 
-def play(seed):
-    world = World(seed, BRISK if seed % 8 else Timing())
-    rng, patience = world.rng, PATIENCE_ROUNDS * world.timing.round
+def block_one_way(world, machine, asked):
+    world.blocked |= {(machine.name, other) for other in world.rng.sample(list(world.machines), 2)}
+
+
+def degrade_network(world, machine, asked):
+    world.loss = world.rng.uniform(0, 0.5)
+    world.duplication = world.rng.uniform(0, 0.3)
+    world.delay = world.rng.uniform(0.01, 1.5)
+
+
+def slow_transfers(world, machine, asked):
+    world.transfer_seconds = world.rng.uniform(1, 10)
+
+
+def heal(world, machine, asked):
+    world.heal()
+
+
+def add_machine(world, machine, asked):
+    clone_of = machine if world.rng.random() < 0.3 else None
+    newcomer = Machine(world, f"m{len(world.machines)}", clone_of=clone_of)
+    newcomer.seeds = [machine.name]
+    if world.rng.random() < 0.3:
+        newcomer.lacks_plugin_of.add(asked.request)
+    newcomer.start()
+
+
+def kill(world, machine, asked):
+    machine.kill()
+
+
+def restart(world, machine, asked):
+    machine.kill()
+    machine.start()
+
+
+def suspend(world, machine, asked):
+    machine.process.asleep_until = world.now + world.rng.uniform(2, 25)
+
+
+def leave(world, machine, asked):
+    machine.process.leave()
+
+
+def pause(world, machine, asked):
+    machine.process.scheduler.paused = True
+
+
+def end_run(world, machine, asked):
+    machine.process.flag(world.rng.choice(["stop", "stop", "cancelled"]))
+
+
+def change_limits(world, machine, asked):
+    limits = Limits(generations=world.rng.randint(8, 12))
+    again = world.rng.random() < 0.2
+    machine.process.submit(asked.model_copy(update={"limits": limits}), again)
+
+
+def queue_run(world, machine, asked):
+    machine.process.submit(request("1x2", 1, generations=3))
+
+
+def queue_bad_run(world, machine, asked):
+    number, defect = world.rng.choice([(2, "input"), (3, "crash"), (4, "diverged")])
+    bad = request("1x2", number, generations=2)
+    world.defects[bad.request] = defect
+    machine.process.submit(bad)
+
+
+def crash_worker(world, machine, asked):
+    """Never so often that the worker is given up, which could leave a run with too few slots."""
+    for process in list(machine.process.workers.values())[:1]:
+        if not process.worker.failures:
+            process.die("crash", "it ended with status -11")
+
+
+def freeze_workers(world, machine, asked):
+    for process in machine.process.workers.values():
+        process.frozen_until = world.now + world.rng.uniform(2, 25)
+
+
+def lose_blobs(world, machine, asked):
+    machine.lose_blobs()
+
+
+# Each is as likely as it is frequent here.
+FAULTS = (
+    *(partition, partition, block_one_way, degrade_network, slow_transfers, heal),
+    *(add_machine, kill, kill, restart, suspend, leave, pause),
+    *(end_run, change_limits, queue_run, queue_bad_run),
+    *(crash_worker, freeze_workers, lose_blobs),
+)
+
+
+def begin(world):
+    """Makes a cluster of unequal machines, and submits a run to one or two of them."""
+    rng = world.rng
     machines = cluster(world, rng.randint(2, 5))
     for machine in machines:
-        machine.slots, machine.seconds = rng.choice([3, 6, 64]), rng.choice([0.3, 0.5, 3])
+        machine.slots = rng.choice([2, 6, 64])
+        machine.seconds = rng.choice([0.3, 0.5, 3])
+        machine.devices = rng.choice([1, 1, 2])
     machines[0].slots = 64
     limits = rng.choice(
         [
             {"generations": rng.randint(2, 7)},
             {"seconds": rng.uniform(3, 20)},
-            {"generations": 10**6},
+            {"generations": ENDLESS},
         ]
     )
     asked = request(rng.choice(["1x1", "1x3", "2x2", "2x3"]), **limits)
     for machine in rng.sample(machines, rng.randint(1, 2)):
         machine.process.submit(asked)
-    for _ in range(rng.randint(2, 9)):
-        world.run(rng.expovariate(1 / 5))
-        inject_fault(world, asked)
+    return asked
 
-    world.run(rng.uniform(0, 12))
+
+def end_faults(world):
+    """Brings the first machine back for good, with every run's data."""
     world.heal()
     world.run(9, until=lambda: all(process.leave_by is None for process in world.processes))
-    # The first machine is back for good. Processes that met before must find each other again unaided.
-    machines[0].start()
+    first = world.machines["m0"]
+    first.start()
+    first.datasets.update(f"{number:064x}" for number in range(5))
+    # Processes that have met before must find each other again unaided.
     for process in world.processes:
-        if machines[0].process.id not in {
-            record.id for record in (*process.peer.live(), *process.peer.gone())
-        }:
-            process.machine.seeds = [machines[0].name] if process is not machines[0].process else []
-        else:
-            process.machine.seeds = []
-    is_connected = lambda: all(  # noqa: E731
-        len(p.peer.live()) == len(world.processes) - 1 for p in world.processes
-    )
-    promise(world.run(patience, until=is_connected), "a partition never healed")
-    promise(
-        world.run(patience, until=lambda: each_cell_has_one_owner(world)),
-        "a cell has no single owner",
-    )
+        known = {record.id for record in (*process.peer.live(), *process.peer.gone())}
+        has_met = process is first.process or first.process.id in known
+        process.machine.seeds = [] if has_met else [first.name]
 
-    def finished():
+
+def play(seed):
+    world = World(seed, BRISK if seed % 8 else Timing())
+    rng = world.rng
+    asked = begin(world)
+    for _ in range(rng.randint(2, 9)):
+        world.run(rng.expovariate(1 / 6))
+        machine = rng.choice(list(world.machines.values()))
+        if machine.process is None:
+            machine.start()
+        else:
+            rng.choice(FAULTS)(world, machine, asked)
+    world.run(rng.uniform(0, 12))
+    end_faults(world)
+
+    def is_connected():
+        return all(len(each.peer.live()) == len(world.processes) - 1 for each in world.processes)
+
+    def has_owners():
+        return each_cell_has_one_owner(world)
+
+    def has_ended():
         for process in world.processes:
-            if process.peer.run and process.peer.run.limits.generations == 10**6:
+            if process.peer.run and process.peer.run.limits.generations == ENDLESS:
                 process.flag("stop")
         return all_have_ended(world)
 
-    promise(world.run(patience, until=finished), "the run never ended with one result")
+    patience = PATIENCE_ROUNDS * world.timing.round
+    promise(world.run(patience, until=is_connected), "a partition never healed")
+    promise(world.run(patience, until=has_owners), "a cell has no single owner")
+    promise(world.run(patience, until=has_ended), "the run never ended with one result")
     return world

@@ -6,6 +6,7 @@ import random
 from collections import Counter
 
 from lipnode.protocol import gossip
+from lipnode.protocol.scheduler import TRAINING_LEASE_SECONDS
 
 
 class World:
@@ -21,8 +22,21 @@ class World:
         self.traffic = Counter()
         # The stage that each mixture was made in.
         self.mixtures = {}
+        # Why a request cannot train anywhere: "input", "crash" or "diverged".
+        self.defects = {}
+        # By run: the time in which some worker had lately said that it was training.
+        self.training_seconds = Counter()
+        self._training_until = Counter()
         self._events = []
         self._order = itertools.count()
+
+    def new_hash(self):
+        return f"{self.rng.getrandbits(256):064x}"
+
+    def note_training(self, run_id):
+        until = self.now + TRAINING_LEASE_SECONDS / 0.97
+        self.training_seconds[run_id] += until - max(self.now, self._training_until[run_id])
+        self._training_until[run_id] = until
 
     def after(self, seconds, action):
         heapq.heappush(self._events, (self.now + seconds, next(self._order), action))
@@ -50,9 +64,10 @@ class World:
         self.blocked.clear()
         for process in self.processes:
             process.asleep_until = min(process.asleep_until, self.now)
+            process.scheduler.paused = False
 
     def send(self, source, address, message, deliver):
-        """`deliver` gets the process that is at the address on arrival, and the message as it decodes."""
+        """Calls `deliver` with the process then at the address, and the decoded message."""
         data = gossip.encode(message)
         self.traffic[source] += len(data)
         if (source, address) in self.blocked or self.rng.random() < self.loss:
@@ -72,8 +87,5 @@ class World:
         address = record.addresses[0]
         process = self.machines[address].process
         is_cut = {(source, address), (address, source)} & self.blocked
-        return (
-            process
-            if process and process.id == record.id and process.is_awake and not is_cut
-            else None
-        )
+        is_there = process and process.id == record.id and process.is_awake
+        return process if is_there and not is_cut else None

@@ -74,7 +74,7 @@ def test_no_key_means_no_port_and_a_serving_daemon_takes_runs_from_commands(lab)
     assert "queued" in node.run("submit", *endless(name="second")).stderr
     assert "second" in node.run("status").stdout
     assert json.loads(node.run("status", "--json").stdout)["run"]["id"] == first
-    assert "has no agreed mixture yet" in node.run("result", first, code=2).stderr
+    assert "so-far.safetensors" in node.run("result", first).stdout
     node.run("cancel", "second")
     (worker,) = node.workers
     worker.suspend()
@@ -98,12 +98,12 @@ def test_a_signal_checkpoints_and_the_same_command_resumes(lab, number):
     node.signal(number)
     assert node.process.wait(10) == 128 + number
     assert not any(worker.is_running() for worker in workers)
-    stored = next(node.state.glob("runs/*/log.jsonl")).read_text()
+    stored = next(node.state.glob("runs/*/log-*.jsonl")).read_text()
     reached = max(json.loads(line)["generation"] for line in stored.splitlines())
     node.train(*endless(generations=reached + 1))
     assert "resuming" in node.said
     assert (
-        len(next(node.state.glob("runs/*/log.jsonl")).read_text().splitlines())
+        len(next(node.state.glob("runs/*/log-*.jsonl")).read_text().splitlines())
         == len(node.log)
         == 4 * (reached + 1)
     )
@@ -118,7 +118,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(lab):
     next(node.state.glob("runs/*/cells-*/1.json")).write_text("{")
     node.train(*endless(generations=newest["generation"] + 2))
     assert f"discarding cell 0's checkpoint of generation {newest['generation']}" in node.said
-    lines = next(node.state.glob("runs/*/log.jsonl")).read_text().splitlines()
+    lines = next(node.state.glob("runs/*/log-*.jsonl")).read_text().splitlines()
     assert sum(json.loads(line)["generation"] == 1 for line in lines) == 4
 
 

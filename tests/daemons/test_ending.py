@@ -7,19 +7,19 @@ from contextlib import suppress
 import pytest
 import uvloop
 
-from lipnode.node.daemon import chores
+from lipnode.node.daemon import tasks
 from lipnode.node.daemon.process import WorkerProcess
 from lipnode.node.orders import Notice
 
 
 @pytest.mark.parametrize("turns", range(6))
-def test_a_worker_is_dismissed_even_in_the_middle_of_a_report(turns, tmp_path, monkeypatch):
+def test_a_worker_is_stopped_even_in_the_middle_of_a_report(turns, tmp_path, monkeypatch):
     talker = tmp_path / "talker"
     talker.write_text(f"#!/bin/sh\nexec yes '{Notice(message='hello').model_dump_json()}'\n")
     talker.chmod(0o755)
     monkeypatch.setattr(sys, "executable", str(talker))
 
-    async def dismissed():
+    async def stopped():
         heard = asyncio.Event()
 
         async def hear(report):
@@ -37,15 +37,15 @@ def test_a_worker_is_dismissed_even_in_the_middle_of_a_report(turns, tmp_path, m
             await asyncio.sleep(0)
         return bool(ended)
 
-    assert uvloop.run(dismissed())
+    assert uvloop.run(stopped())
 
 
-def test_chores_end_although_one_drops_a_cancellation_and_starts_another(monkeypatch):
-    monkeypatch.setattr(chores, "_CLEAN_UP_SECONDS", 0.01)
-    failures = []
+def test_tasks_end_although_one_drops_a_cancellation_and_starts_another(monkeypatch):
+    monkeypatch.setattr(tasks, "_CLEAN_UP_SECONDS", 0.01)
 
     async def still_running():
-        pending = chores.Chores(failures.append)
+        wakeup = tasks.Wakeup()
+        pending = tasks.KeyedTasks(wakeup)
 
         async def deaf():
             with suppress(asyncio.CancelledError):
@@ -57,7 +57,7 @@ def test_chores_end_although_one_drops_a_cancellation_and_starts_another(monkeyp
         await asyncio.sleep(0)
         async with asyncio.timeout(10):
             await pending.close()
+        await wakeup.wait(0)  # Raises if a task failed.
         return asyncio.all_tasks() - {asyncio.current_task()}
 
     assert not uvloop.run(still_running())
-    assert not failures

@@ -7,13 +7,13 @@ import random
 
 import pytest
 
-from lipnode.node import trust
 from lipnode.node.config.loading import load_config
 from lipnode.node.config.space import Space
-from lipnode.node.daemon.context import Context
 from lipnode.node.daemon.dataset import DatasetFetch
-from lipnode.node.daemon.links import LinkError
-from lipnode.node.options import Address, NodeOptions
+from lipnode.node.daemon.peer_client import PeerError
+from lipnode.node.daemon.tasks import DiskThread
+from lipnode.node.daemon.transfers import Purpose
+from lipnode.node.options import Address
 from lipnode.node.store import log
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import PIECE_BYTES, Packed, Request
@@ -21,6 +21,7 @@ from lipnode.node.store.state import StateDir
 from lipnode.node.worker.unreported import UnreportedBlobs
 from lipnode.protocol.records import Result
 from lipnode.protocol.runs import Limits, Run
+from testbed.fetching import fetcher
 from testbed.lab import wait_for
 
 
@@ -46,28 +47,23 @@ def test_fetches_are_shared_verified_and_resumed(lab):
     stores[1].path(small).write_bytes(b"wrights")
 
     async def fetch():
-        context = Context(
-            NodeOptions(state_dir=lab.root / "fetcher"), trust.tls_context(lab.key, server=False)
-        )
-        try:
-            assert all([await context.links.introduce(address) for address in addresses])
-            damaged, sound = sorted(context.peer.live(), key=lambda record: record.name)
-            with pytest.raises(LinkError):
-                await context.transfers.fetch([small], [damaged], "wrong")
-            assert (small in context.blobs, small in stores[1]) == (False, False)
+        async with fetcher(lab, addresses) as transfers:
+            blobs = transfers.blobs
+            damaged, sound = sorted(transfers.client.live_peers(), key=lambda record: record.name)
+            with pytest.raises(PeerError):
+                await transfers.fetch([small], [damaged], Purpose.COMMANDS)
+            assert (small in blobs, small in stores[1]) == (False, False)
             await asyncio.gather(
-                *(context.transfers.fetch([small], [damaged, sound], "small") for _ in range(3))
+                *(transfers.fetch([small], [damaged, sound], Purpose.RESULT) for _ in range(3))
             )
-            context.blobs.unfinished(data.blob).write_bytes(content[: PIECE_BYTES + 9])
-            await DatasetFetch(context, data).whole()
+            blobs.unfinished(data.blob).write_bytes(content[: PIECE_BYTES + 9])
+            await DatasetFetch(transfers, DiskThread(), data, "").whole()
             assert data.blob not in stores[1]
-            assert context.blobs.read(data.blob) == content
-            return context.transfers.bytes_fetched
-        finally:
-            await context.close()
+            assert blobs.read(data.blob) == content
+            return transfers.bytes_fetched
 
     fetched = asyncio.run(fetch())
-    assert fetched["small"] == 7
+    assert fetched["result"] == 7
     # The two pieces that were missing, and one of them twice because it first came damaged.
     assert fetched["data"] in (PIECE_BYTES + 10, 2 * PIECE_BYTES + 5)
 
@@ -82,13 +78,8 @@ def test_collection_spares_results_and_open_runs_data_whatever_the_cap(tmp_path)
         store.keep(
             "request.json", Request(config=load_config("demo"), data=described(content)).encode()
         )
-        store.save(
-            run,
-            (
-                run.stage,
-                Result(cells=1, score=0, mixture=results[-1], picture=results[-1], log=results[-1]),
-            ),
-        )
+        mixture = results[-1]
+        store.save(run, Result(cells=1, score=0, mixture=mixture, picture=mixture, log=mixture))
     first, second, _ = state.runs
     (state.runs[second].folder / "run.json").write_text(
         f'{{"version": 9, "from a later release": "{results[1]}"}}'
@@ -98,7 +89,7 @@ def test_collection_spares_results_and_open_runs_data_whatever_the_cap(tmp_path)
         os.utime(state.blobs.path(blob), (0, 0))
 
     def left(cap):
-        StateDir(tmp_path).collect(set(), [first], cap, 60)
+        StateDir(tmp_path).collect(set(), [first], cap)
         return {path.name for path in state.blobs.folder.iterdir()}
 
     assert left(10**6) == {*datasets, *results, young}
@@ -123,5 +114,5 @@ def test_a_workers_blobs_are_not_collected_however_long_it_takes_to_report_them(
     for blob in (reported, pending):
         os.utime(blobs.path(blob), (0, 0))
     wait_for(lambda: blobs.path(pending).stat().st_mtime, 10)
-    blobs.sweep(keep=(), grace_seconds=45)
+    blobs.sweep(named=())
     assert (reported in blobs, pending in blobs) == (False, True)

@@ -46,7 +46,7 @@ def test_a_late_joiner_fetches_everything_takes_work_and_carries_on_when_the_sta
     second.succeeds()
     lines = [
         json.loads(line)
-        for line in next(second.state.glob("runs/*/log.jsonl")).read_text().splitlines()
+        for line in next(second.state.glob("runs/*/log-*.jsonl")).read_text().splitlines()
     ]
     for cell in handed_over:
         assert (

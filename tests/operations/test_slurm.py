@@ -82,7 +82,7 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
         ).strip()
 
     def stored():
-        paths = user.home.glob("lipnode-state/task-*/runs/*/log.jsonl")
+        paths = user.home.glob("lipnode-state/task-*/runs/*/log-*.jsonl")
         return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
 
     daemons = [subprocess.Popen(on(hosts[0], "slurmctld", "-D"), env=environment)]

@@ -3,16 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lipnode.node.daemon.speed import SECOND_CHANCE_SECONDS, Speed
 from lipnode.protocol import gossip, placement
 from lipnode.protocol.grid import Grid
 from lipnode.protocol.membership import Membership
 from lipnode.protocol.records import MAX_MEMBERS, Claim, Copy, Record, Result
-from lipnode.protocol.runs import Limits, Resolution, Run, admit
+from lipnode.protocol.runs import Limits, Resolution, Run, Verdict, admit
+from lipnode.protocol.workers import SECOND_CHANCE_SECONDS, Speed
 
 HASHES = st.sampled_from([digit * 64 for digit in "abc"])
 SMALL = st.integers(0, 2)
 GRIDS = st.builds(Grid, st.integers(1, 7), st.integers(1, 7))
+BEGUN = Resolution(blob="a" * 64, rows=1, columns=1, progress=1)
 RUNS = st.builds(
     Run,
     request=st.just("0" * 64),
@@ -20,7 +21,15 @@ RUNS = st.builds(
     name=st.just("run"),
     clock=SMALL,
     resolution=st.none()
-    | st.builds(Resolution, blob=HASHES, rows=st.just(1), columns=st.just(2), progress=SMALL),
+    | st.builds(
+        Resolution,
+        blob=HASHES,
+        rows=st.just(1),
+        columns=st.just(2),
+        nonce=st.sampled_from([None, "1" * 12, "2" * 12]),
+        progress=SMALL,
+        has_result=st.booleans(),
+    ),
     trained_seconds=st.sampled_from([0.0, 1.5]),
     leg=st.integers(0, 1),
     limits=st.sampled_from([Limits(3, None), Limits(None, 60.0), Limits(5, 60.0)]),
@@ -28,6 +37,7 @@ RUNS = st.builds(
     stop=st.booleans(),
     cancelled=st.booleans(),
     done=st.booleans(),
+    verdict=st.sampled_from([None, Verdict(0.0, "input", "a"), Verdict(1.5, "crash", "b")]),
 )
 
 
@@ -82,7 +92,7 @@ def test_runs_merge_in_any_order(a, b, c):
 @given(st.lists(st.tuples(SMALL, st.integers(0, 5), st.integers(0, 5)), min_size=1), st.randoms())
 def test_records_merge_in_any_order(versions, rng):
     records = [
-        (node(number, sequence=sequence, rate=sequence), heartbeat)
+        (node(number, sequence=sequence, samples_per_second=sequence), heartbeat)
         for number, sequence, heartbeat in versions
     ]
     first, second = Membership("f" * 12), Membership("f" * 12)
@@ -147,7 +157,9 @@ def test_a_peer_cannot_name_a_path_or_a_huge_grid():
 
 
 def test_cells_are_dealt_by_speed_in_stretches_of_the_snake():
-    dealt = placement.adoptions(Grid(2, 4), [node(1, rate=3), node(2, rate=1)])
+    dealt = placement.adoptions(
+        Grid(2, 4), [node(1, samples_per_second=3), node(2, samples_per_second=1)]
+    )
     assert list(dealt.values()) == [[0, 1, 2, 3, 7, 6], [5, 4]]
 
 
@@ -156,7 +168,10 @@ def test_cells_are_dealt_by_speed_in_stretches_of_the_snake():
     st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 1, 1.1, 4])), min_size=1, max_size=6),
 )
 def test_a_placement_is_the_same_whoever_acts_first_and_then_stays(grid, traits):
-    members = [node(number, slots=slots, rate=rate) for number, (slots, rate) in enumerate(traits)]
+    members = [
+        node(number, slots=slots, samples_per_second=rate)
+        for number, (slots, rate) in enumerate(traits)
+    ]
     dealt = placement.adoptions(grid, members)
     assert sum(map(len, dealt.values())) == min(grid.size, sum(slots for slots, _ in traits))
     for place, member in enumerate(members):
@@ -169,7 +184,14 @@ def test_a_placement_is_the_same_whoever_acts_first_and_then_stays(grid, traits)
 
 @pytest.mark.parametrize(("rate", "moves"), [(1.3, False), (1.4, True)])
 def test_a_cell_moves_only_for_a_clear_gain(rate, moves):
-    assert bool(placement.releases(Grid(1, 1), [node(1, [0], rate=1), node(2, rate=rate)])) == moves
+    assert (
+        bool(
+            placement.releases(
+                Grid(1, 1), [node(1, [0], samples_per_second=1), node(2, samples_per_second=rate)]
+            )
+        )
+        == moves
+    )
 
 
 @pytest.mark.parametrize(
@@ -184,6 +206,8 @@ def test_a_cell_moves_only_for_a_clear_gain(rate, moves):
         ({"done": True, "trained_seconds": 50}, Limits(None, 60), False, (0, 1, True)),
         ({"done": True}, Limits(5), True, (1, 0, True)),
         ({"cancelled": True}, Limits(5), False, (1, 0, True)),
+        ({"verdict": Verdict(0, "input", "")}, Limits(5), False, (1, 0, True)),
+        ({"verdict": Verdict(0, "lost", ""), "resolution": BEGUN}, Limits(5), False, (0, 1, True)),
     ],
 )
 def test_what_repeating_a_command_means(state, limits, again, expected):
@@ -196,9 +220,9 @@ def test_a_node_that_lost_its_cells_while_busy_is_tried_again_and_judged_afresh(
     speed, grid, later = Speed(), Grid(2, 2), 21 + SECOND_CHANCE_SECONDS
 
     def moves(now, cells):
-        rested = node(2, cells, rate=speed.expected(now, idle=not cells))
+        rested = node(2, cells, samples_per_second=speed.expected(now, idle=not cells))
         return placement.releases(
-            grid, [node(1, sorted({0, 1, 2, 3} - set(cells)), rate=100), rested]
+            grid, [node(1, sorted({0, 1, 2, 3} - set(cells)), samples_per_second=100), rested]
         )
 
     for now, rate in enumerate([100] + [5] * 20):

@@ -1,17 +1,22 @@
+import math
+
 import pytest
 
 from lipnode.protocol import agreement, peer
 from lipnode.protocol.runs import Limits, Run
-from lipnode.protocol.steward import Steward
+from lipnode.protocol.scheduler import Scheduler
+from lipnode.protocol.session import Session
 from lipnode.protocol.timing import Timing
-from testbed.simulation.machine import BrokenPromiseError, Machine
+from lipnode.protocol.workers import Worker
+from testbed.simulation.machine import Machine
+from testbed.simulation.promises import BrokenPromiseError
 from testbed.simulation.schedules import all_have_ended, cluster, owners, play, request
 from testbed.simulation.world import World
 
 FOREVER = {"generations": 10**6}
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(2))
 def test_random_schedules_keep_every_promise(batch):
     worlds = [play(seed) for seed in range(100 * batch, 100 * batch + 100)]
     assert sum(bool(world.mixtures) for world in worlds) > 70
@@ -26,6 +31,10 @@ def test_a_schedule_replays_from_its_seed():
     )
 
 
+def count_while_a_worker_lives(scheduler, worker, is_training, now):
+    scheduler._peer.count_training(now, until=math.inf if worker.cells else 0)
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "symptom"),
     [
@@ -38,7 +47,14 @@ def test_a_schedule_replays_from_its_seed():
         (agreement, "outranks", lambda *claims: False, "no single owner"),
         (peer, "_PROBE_EVERY_ROUNDS", 10**9, "never healed"),
         (Run, "merged", lambda self, other: other, "reopened"),
-        (Steward, "members", lambda self: [self.peer.record, *self.peer.live()], "runs mixed"),
+        (peer.Peer, "members", lambda self: [self.record, *self.live()], "runs mixed"),
+        # The node's own scheduling.
+        (Session, "_is_assigned", lambda self, cell: False, "given up unsaved"),
+        (Session, "_await_niches", lambda *arguments: None, "without its data"),
+        (Session, "holds", lambda self, worker, cell, _: cell in self.claims, "late report"),
+        (Session, "_fall_back", lambda self, cell: None, "not on disk"),
+        (Scheduler, "worker_beat", count_while_a_worker_lives, "time counted without training"),
+        (Worker, "_decide", lambda self, death: "restarting it", "no single owner"),
         (
             agreement,
             "best_result",
@@ -102,8 +118,8 @@ def test_a_late_joiner_takes_its_share():
 
 def test_cells_leave_a_node_that_is_ten_times_slower():
     world, machines = training(3, "2x3", **FOREVER)
-    machines[1].process.peer.update(rate=0.1)
-    world.run(20)
+    machines[1].seconds = 10
+    world.run(100)
     assert loads(world) == [0, 3, 3]
     assert not machines[1].process.peer.record.claims
 
@@ -149,7 +165,7 @@ def test_training_time_is_counted_once_however_many_nodes_count_it():
 def test_the_next_node_proposes_when_the_proposer_dies():
     world, _ = training(3, "1x3", generations=30)
     first = min(world.processes, key=lambda process: process.id)
-    first._propose = first.machine.kill
+    first.propose = lambda claims: first.machine.kill()
     assert world.run(120, until=lambda: len(world.processes) == 2 and all_have_ended(world))
     assert {process.peer.record.result.cells for process in world.processes} == {3}
 

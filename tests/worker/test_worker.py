@@ -114,7 +114,9 @@ class Daemon:
     def offers(self):
         claims = (report.claim for report in self.reports(Progress))
         return {
-            claim.cell: {claim.generation - age: blob for age, blob in enumerate(claim.weights)}
+            claim.cell: {
+                claim.generation - age: blob for age, blob in enumerate(claim.weight_blobs)
+            }
             for claim in claims
         }
 
@@ -195,7 +197,7 @@ def test_a_run_that_only_diverged_fails_and_published_no_diverged_weights(daemon
     claims = [report.claim for report in driven.reports(Progress) if report.line]
     serializer = driven.worker._runner._serializer
     for claim in claims:
-        centre = serializer.read_centre(claim.weights[0], claim.cell)
+        centre = serializer.read_centre(claim.weight_blobs[0], claim.cell)
         assert centre.generator.weights.abs().max() < 10
     assert len(claims) == 4
 

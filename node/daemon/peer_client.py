@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import quote
 
@@ -22,11 +23,11 @@ REQUEST_SECONDS = 10
 MAX_DOCUMENT_BYTES = 64 * 2**20
 
 
-class LinkError(Exception):
+class PeerError(Exception):
     """A peer could not be reached, or its answer was of no use."""
 
 
-class MissingError(LinkError):
+class MissingError(PeerError):
     """A peer answered, and does not have a sound copy."""
 
 
@@ -35,7 +36,7 @@ def now() -> float:
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
-class Links:
+class PeerClient:
     def __init__(self, peer: Peer, tls: ssl.SSLContext | None) -> None:
         self._peer = peer
         self._routes: dict[str, Address] = {}
@@ -59,11 +60,21 @@ class Links:
             self._complaints = dict.fromkeys([*list(self._complaints)[-255:], message])
             logger.warning("%s", message)
 
+    def live_peers(self, prefer: Callable[[Record], object] = bool) -> list[Record]:
+        """Every live peer: the preferred first, and in random order so that the load spreads."""
+        live = self._peer.live()
+        random.shuffle(live)
+        return sorted(live, key=lambda record: not prefer(record))
+
     def is_routed(self, address: Address) -> bool:
         return any(self._routes.get(record.id) == address for record in self._peer.live())
 
     async def call(self, record: Record) -> None:
-        """Without a working address, try them all: the first is often a bridge that leads nowhere, or elsewhere."""
+        """Gossips with a peer once.
+
+        Without a working address it tries them all, since the first is often a bridge that leads
+        nowhere, or elsewhere.
+        """
         route = self._routes.get(record.id)
         if route and await self.introduce(route, record.id):
             return
@@ -92,7 +103,7 @@ class Links:
                     await self._exchange(address, reply.sender, rest)
         except gossip.ProtocolError as error:
             self.complain(f"refusing the node at {address}: {error}")
-        except (LinkError, TimeoutError) as error:
+        except (PeerError, TimeoutError) as error:
             logger.debug("no gossip with %s: %r", address, error)
         else:
             return True
@@ -116,7 +127,7 @@ class Links:
         if node.id not in self._routes:
             await self.call(node)
         if node.id not in self._routes:
-            raise LinkError(f"none of {node.name}'s addresses answers")
+            raise PeerError(f"none of {node.name}'s addresses answers")
         try:
             async with (
                 asyncio.timeout(seconds),
@@ -124,7 +135,7 @@ class Links:
             ):
                 yield answer
         except (TimeoutError, gossip.ProtocolError) as error:
-            raise LinkError(f"{node.name} did not answer properly in time") from error
+            raise PeerError(f"{node.name} did not answer properly in time") from error
 
     async def _exchange(
         self, address: Address, expected: str | None, message: gossip.Gossip
@@ -154,24 +165,24 @@ class Links:
                 data=body,
             ) as response:
                 if response.status == 409:
-                    raise gossip.ProtocolError(
-                        repr((await response.content.read(400)).decode(errors="replace"))
-                    )
+                    reason = (await response.content.read(400)).decode(errors="replace")
+                    raise gossip.ProtocolError(repr(reason))
+                if response.status == 404:
+                    raise MissingError(f"{address} does not have it")
                 if response.status not in (200, 206):
-                    raise (MissingError if response.status == 404 else LinkError)(
-                        f"{address} said {response.status}"
-                    )
+                    raise PeerError(f"{address} said {response.status}")
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             self.complain(
-                f"refusing the node at {address}: the keys differ; copy one cluster.pem to every machine"
+                f"refusing the node at {address}: the keys differ; "
+                "copy one cluster.pem to every machine"
             )
-            raise LinkError("the keys differ") from error
+            raise PeerError("the keys differ") from error
         except (aiohttp.ClientError, ConnectionError, ssl.SSLError) as error:
-            raise LinkError(f"{address}: {error!r}") from error
+            raise PeerError(f"{address}: {error!r}") from error
 
 
 async def _bounded(response: aiohttp.ClientResponse, limit: int) -> bytes:
     if response.content_length is None or response.content_length > limit:
-        raise LinkError(f"an answer of unstated size, or over {limit} bytes")
+        raise PeerError(f"an answer of unstated size, or over {limit} bytes")
     return await response.read()
