@@ -23,8 +23,6 @@ _SERVING_POLL_SECONDS = 0.5
 _IDLE_POLL_SECONDS = 1
 _PICTURE_SECONDS = 10
 _ACCOUNT_SECONDS = 3
-# How long every node must have given up before the run has failed: another may be about to join.
-_FAILURE_SECONDS = 3
 # How long a run may have ended without any reachable node holding its mixture.
 _LOST_SECONDS = 120
 _NO_FOLDER = "writing no run folder (%s); `lipnode result` fetches the mixture"
@@ -126,7 +124,6 @@ class FolderWriter:
 def follow(writer: FolderWriter, run_id: str, open_view: OpenView) -> Delivery:
     """Follows a run to its end, and raises an error unless that is a mixture."""
     client = writer.client
-    failed_at = None
     with open_view() as view:
         while True:
             status = client.status(run_id)
@@ -141,14 +138,6 @@ def follow(writer: FolderWriter, run_id: str, open_view: OpenView) -> Delivery:
                 raise NodeError(f"{run['name']} was cancelled")
             if run["state"] == "failed":
                 raise (InputError if run["failure_cause"] == "input" else NodeError)(run["failure"])
-            failed_at = (failed_at or time.monotonic()) if run["failure"] else None
-            is_alone = len(status["nodes"]) == 1
-            if failed_at and (is_alone or time.monotonic() > failed_at + _FAILURE_SECONDS):
-                if not run["trained_seconds"]:  # It would stand at the head of the queue for good.
-                    client.cancel(run["id"])
-                raise (NodeError if "keeps failing" in run["failure"] else InputError)(
-                    run["failure"]
-                )
             time.sleep(_POLL_SECONDS)
     return writer.finish(run)
 

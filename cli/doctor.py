@@ -111,7 +111,7 @@ def _daemon(status: Status) -> Iterator[Finding]:
     for node in status["nodes"]:
         if not node["live"]:
             yield Finding("problem", f"{node['name']}: it stopped answering; check that machine")
-        elif node["trouble"] == "paused":
+        elif node["standby"] == "paused":
             yield Finding("note", f"{node['name']} is paused; `lipnode resume` there undoes it")
         elif node["trouble"]:
             yield Finding("problem", f"{node['name']}: {node['trouble']}")
