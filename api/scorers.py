@@ -15,9 +15,9 @@ from lipnode.api.runs import Source
 from lipnode.node.config.loading import explain
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.config.space import Space
-from lipnode.node.data import synthetic
 from lipnode.node.data.packing import cache_dir, pack
 from lipnode.node.data.source import InMemory
+from lipnode.node.data.sources import dataset_and_data
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.store import atomic
 from lipnode.node.store.formats import Plan
@@ -25,8 +25,6 @@ from lipnode.protocol.runs import short_hash
 
 if TYPE_CHECKING:
     from lipnode.node.scoring.judging import Judge
-
-_NAMED_DATASETS = (*synthetic.DRAWN, "mnist", "fashion-mnist", "cifar10")
 
 
 def keep(source: Source, plan: Plan) -> None:
@@ -65,12 +63,7 @@ def open_judge(
 
 
 def _packed(data: Path | str | InMemory, space: Space | None, split: str) -> Path:
-    dataset = "files"
-    given: Path | InMemory | None = data if isinstance(data, InMemory) else Path(data).expanduser()
-    if isinstance(given, Path) and not given.exists():
-        name = str(data)
-        if name in _NAMED_DATASETS or name.startswith("torchvision:"):
-            dataset, given = name, None
+    dataset, given = dataset_and_data(data)
     try:
         settings = DataSettings.model_validate({"dataset": dataset, "split": split})
     except ValidationError as error:

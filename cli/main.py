@@ -16,6 +16,7 @@ from lipnode.cli import (
     run_commands,
 )
 from lipnode.cli.assemble_command import assemble
+from lipnode.cli.inspect_command import inspect
 from lipnode.node.errors import InputError, NodeError
 from lipnode.node.threads import share_cores
 
@@ -31,6 +32,7 @@ _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
         *mixture_commands.COMMANDS,
         *admin_commands.COMMANDS,
         assemble,
+        inspect,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

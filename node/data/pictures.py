@@ -37,13 +37,12 @@ def picture(samples: NDArray[Any], space: Space, side: int = 640) -> Image.Image
     return _zoomed(tile([to_image(sample, space) for sample in samples], columns, gap=1), side)
 
 
-def to_image(sample: NDArray[Any], space: Space | None = None) -> Image.Image:
+def to_image(sample: NDArray[Any], space: Space) -> Image.Image:
     """A stored sample as 8-bit grey or colour to look at.
 
     Its range runs from black to white, and a chequerboard shows through what is transparent. Two
     bands are green and magenta. Of more than three, the first three are red, green and blue.
     """
-    space = space or Space(shape=sample.shape)
     shift, scale = np.array(space.shift), np.array(space.scale)
     shown = Range.between(shift - scale, shift + scale).fractions(sample)
     if space.opacity:

@@ -55,6 +55,15 @@ def open_source(
     )
 
 
+def dataset_and_data(given: Path | str | InMemory) -> tuple[str, Path | InMemory | None]:
+    """The `dataset` setting and the data, for a command that takes a path or a dataset's name."""
+    if isinstance(given, InMemory):
+        return "files", given
+    name, path = str(given), Path(given).expanduser()
+    is_dataset = name != "files" and (name in DATASET_NAMES or name.startswith("torchvision:"))
+    return (name, None) if is_dataset and not path.exists() else ("files", path)
+
+
 def _is_parquet_of_pictures(data: object) -> bool:
     if not isinstance(data, Path) or data.suffix.lower() not in PARQUET_SUFFIXES:
         return False

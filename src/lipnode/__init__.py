@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lipnode.api.assembling import assemble, save
     from lipnode.api.evaluating import evaluate
+    from lipnode.api.inspecting import inspect
+    from lipnode.api.inspection import Inspection
     from lipnode.api.loading import load
     from lipnode.api.training import train
     from lipnode.node.errors import DamagedError, InputError, NodeError
@@ -23,11 +25,13 @@ __all__ = [
     "DamagedError",
     "Evaluation",
     "InputError",
+    "Inspection",
     "Loss",
     "Mixture",
     "NodeError",
     "assemble",
     "evaluate",
+    "inspect",
     "load",
     "save",
     "train",
@@ -38,11 +42,13 @@ _HOMES = {
     "DamagedError": "node.errors",
     "Evaluation": "node.mixture.evaluation",
     "InputError": "node.errors",
+    "Inspection": "api.inspection",
     "Loss": "node.gan.losses",
     "Mixture": "node.mixture.model",
     "NodeError": "node.errors",
     "assemble": "api.assembling",
     "evaluate": "api.evaluating",
+    "inspect": "api.inspecting",
     "load": "api.loading",
     "save": "api.assembling",
     "train": "api.training",

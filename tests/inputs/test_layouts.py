@@ -110,11 +110,9 @@ def test_data_that_is_named_as_a_split_is_that_split(tmp_path):
 
 def test_the_splits_of_an_npz(tmp_path):
     labels = np.arange(40)[:, None] % 2
-    np.savez(
-        tmp_path / "a.npz",
-        **{"train_images": GREYS[:30], "val_images": GREYS[30:36], "X_test": GREYS[36:]},
-        **{"train_labels": labels[:30], "val_labels": labels[30:36], "y_test": labels[36:]},
-    )
+    arrays = {"train_images": GREYS[:30], "val_images": GREYS[30:36], "X_test": GREYS[36:]}
+    arrays |= {"train_labels": labels[:30], "val_labels": labels[30:36], "y_test": labels[36:]}
+    np.savez(tmp_path / "a.npz", **arrays)
     for split, rows in {"val": slice(30, 36), "test": slice(36, 40), "all": slice(40)}.items():
         found = read(tmp_path / "a.npz", split=split)
         assert np.array_equal(found.samples()[..., 0], GREYS[rows])
@@ -228,7 +226,10 @@ def test_data_that_packed_rightly_before_has_the_hash_that_it_had(tmp_path):
     np.savez(tmp_path / "a.npz", x=noise / 255, y=LABELS)
     save(save(tmp_path / "pets/cat", noise[:12]).with_name("dog"), noise[12:])
     for data in "a.npz", "pets":
-        assert pack(settings, tmp_path / data, class_names=data != "pets")[1].blob[:12] == "d5cb5ebf6bf1"
+        assert (
+            pack(settings, tmp_path / data, class_names=data != "pets")[1].blob[:12]
+            == "d5cb5ebf6bf1"
+        )
 
 
 def test_torchvision_downloads_qmnist(tmp_path, monkeypatch):

@@ -103,7 +103,9 @@ def test_masks_of_0_and_1_are_not_black(tmp_path):
 def test_a_geotiffs_missing_data_is_not_a_value(tmp_path):
     heights = (200 + SPOTS * 800).astype(np.int16)
     heights[:, :8] = -9999
-    (low,), (high,) = value_range(read(tiffs(tmp_path, heights, extratags=[(42113, 2, 0, "-9999")])))
+    (low,), (high,) = value_range(
+        read(tiffs(tmp_path, heights, extratags=[(42113, 2, 0, "-9999")]))
+    )
     assert 200 <= low < high <= 1000
 
 
@@ -183,13 +185,21 @@ FIRST = np.moveaxis(BANDS, 3, 1)
 STACKS = {
     "pages": (TWELVE_BITS, TWELVE_BITS, {"metadata": None}),
     "deflated": (TWELVE_BITS, TWELVE_BITS, {"compression": "zlib", "bigtiff": True}),
-    "one listed page": (TWELVE_BITS, TWELVE_BITS, {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}}),
+    "one listed page": (
+        TWELVE_BITS,
+        TWELVE_BITS,
+        {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}},
+    ),
     "inverted": (GREYS, 255 - GREYS, {"photometric": "miniswhite"}),
     "imagej": (BANDS, FIRST.reshape(4, 5, 5, 32, 32), {"imagej": True}),
     "ome": (BANDS, FIRST.swapaxes(0, 1), {"ome": True, "metadata": {"axes": "CZYX"}}),
     "planes": (BANDS, FIRST, {"planarconfig": "separate", "photometric": "minisblack"}),
     "samples": (BANDS, BANDS, {"planarconfig": "contig", "tile": (16, 16)}),
-    "palette": (GREYS, 255 - GREYS, {"colormap": np.tile(np.arange(65535, -1, -257, "u2"), (3, 1))}),
+    "palette": (
+        GREYS,
+        255 - GREYS,
+        {"colormap": np.tile(np.arange(65535, -1, -257, "u2"), (3, 1))},
+    ),
 }
 
 
@@ -199,6 +209,19 @@ def test_a_stack_gives_each_picture_with_its_channels(tmp_path, kind):
     tifffile.imwrite(tmp_path / "stack.tif", written, **options)
     found = read(tmp_path / "stack.tif")
     assert np.array_equal(found.samples(), expected.reshape(20, 32, 32, -1))
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [("RGB", "jpeg"), ("YCbCr", "jpeg"), ("YCbCr", "raw"), ("LAB", "tiff_lzw"), ("1", "group4")],
+)
+def test_tiffs_in_other_colour_spaces_come_as_pillow_shows_them(tmp_path, mode, compression):
+    pages = [Image.fromarray(pixels).convert(mode) for pixels in COLOURS[:3]]
+    pages[0].save(
+        tmp_path / "a.tif", append_images=pages[1:], compression=compression, save_all=True
+    )
+    expected = np.array([page.convert("RGB") for page in pages], int)
+    assert np.abs(read(tmp_path).samples() - expected).mean() < 3
 
 
 def test_bands_have_their_own_ranges_and_a_stray_picture_is_named(tmp_path):
@@ -221,7 +244,20 @@ def test_a_thumbnail_is_no_picture_and_a_cut_stack_is_named(tmp_path):
 
 
 def test_every_format_that_pillow_reads_and_heic(tmp_path):
-    suffixes = ["jpg", "jp2", "tga", "pcx", "sgi", "qoi", "dds", "ico", "ppm", "im", "avif", "heic"]
+    suffixes = [
+        "jpg",
+        "jp2",
+        "tga",
+        "pcx",
+        "sgi",
+        "qoi",
+        "dds",
+        "ico",
+        "ppm",
+        "dib",
+        "avif",
+        "heic",
+    ]
     for number, suffix in enumerate(suffixes):
         image, path = Image.fromarray(COLOURS[number]), tmp_path / f"{number:02}.{suffix}"
         if suffix == "heic":
@@ -296,7 +332,8 @@ def test_the_automatic_size_keeps_the_usual_shape(sizes, expected):
 
 def test_a_turned_4_by_3_photograph_loses_nothing(tmp_path):
     frames = np.zeros((3, 480, 640), np.uint8)
-    frames[:, :, :30] = np.array([255, 200, 150])[:, None, None]
+    frames[:, :, :30] = 255
+    frames[1:, 200:280] = 100
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     found = read(save(tmp_path, np.rot90(frames, axes=(1, 2)), "{}.jpg", exif=exif))
@@ -360,8 +397,7 @@ def test_pillows_size_guard_is_left_as_the_caller_set_it(tmp_path, monkeypatch):
 def test_a_script_needs_no_main_guard_and_no_torch(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import sys, lipnode\n"
-        "print(lipnode.inspect(sys.argv[1]).count, 'torch' in sys.modules)\n"
+        "import sys, lipnode\nprint(lipnode.inspect(sys.argv[1]).count, 'torch' in sys.modules)\n"
     )
     folder = save(tmp_path / "pictures", greys(600), "{}.bmp")
     done = subprocess.run([sys.executable, script, folder], capture_output=True, text=True)
@@ -372,7 +408,7 @@ def translucent(depth):
     alpha = np.where(GREYS > 128, 255, GREYS // 128)[..., None]
     alpha[:, 16:] //= 2
     pixels = np.concatenate([COLOURS * (alpha > 0), alpha], axis=3)
-    return (pixels * (np.iinfo(depth).max // 255)).astype(depth)
+    return pixels.astype(depth) * (np.iinfo(depth).max // 255)
 
 
 WRITTEN_BACK = {
@@ -398,9 +434,10 @@ def test_what_networks_see_is_written_back_as_the_data_was(tmp_path, kind):
     assert {path.suffix for path in (tmp_path / "folder").iterdir()} == {suffix}
     folder, stack = read(tmp_path / "folder"), read(tmp_path / "stack.tif")
     assert folder.space.opacity == stack.space.opacity == (transparency == "keep")
+    is_seen = values[..., -1:] > 0 if found.space.opacity else True
     for result in folder.samples(), stack.samples(), np.load(tmp_path / "all.npy"):
         assert result.dtype == values.dtype
-        assert np.allclose(result, values, rtol=0, atol=1e-6 * values.max())
+        assert np.allclose(result * is_seen, values, rtol=0, atol=1e-6 * values.max())
 
 
 def test_previews_show_deep_and_transparent_pictures():

@@ -5,19 +5,18 @@ The decoders release the GIL, so threads serve, and a caller's script needs no m
 
 import io
 import itertools
-import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from lipnode.node.data.images import formats
-from lipnode.node.data.images.frame import Batch, ImageOptions, Pixels
+from lipnode.node.data.images.frame import MAX_PIXELS, Batch, ImageOptions, Pixels
 from lipnode.node.data.images.framing import Framing, Tally
 from lipnode.node.data.images.unifying import unify
 from lipnode.node.data.source import Advance, Block, Remarks
@@ -111,7 +110,7 @@ def blocks(
 ) -> Iterator[Block]:
     """The stored form of `total` files, at a size that is chosen from the headers of `some`."""
     outlines = []
-    with _without_pillows_warnings():
+    with formats.reading():
         for item in some:
             # A file that cannot be read is named when it is decoded.
             with suppress(Exception), item.open() as file:
@@ -135,7 +134,7 @@ def _decode(
     chunks = _chunks(items, framing)
     pending: deque[tuple[_Chunk, Future[list[Batch]]]] = deque()
     tally, failures = Tally(), []
-    with _without_pillows_warnings(), ThreadPoolExecutor(threads) as pool:
+    with formats.reading(), ThreadPoolExecutor(threads) as pool:
         while True:
             for chunk in itertools.islice(chunks, 2 * threads - len(pending)):
                 pending.append((chunk, pool.submit(chunk.next_portion)))
@@ -184,17 +183,11 @@ def _chunks(items: Iterable[Item], framing: Framing) -> Iterator[_Chunk]:
         yield _Chunk(first, taken, framing)
 
 
-@contextmanager
-def _without_pillows_warnings() -> Iterator[None]:
-    """They are about odd metadata, which is of no use here."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        yield
-
-
 def _reason(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "it is not in a known format"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it has over {MAX_PIXELS:,} pixels"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return str(error) or "it is damaged"

@@ -1,13 +1,16 @@
 """Opens a picture file as frames: with tifffile, with imagecodecs, or else with Pillow."""
 
 import functools
+import logging
+import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
 
 from lipnode.node.config.image_settings import Size
 from lipnode.node.config.space import MAX_CHANNELS
@@ -40,6 +43,26 @@ def suffixes() -> frozenset[str]:
     known = Image.registered_extensions()
     read = {suffix for suffix, name in known.items() if name in _pillow_formats()}
     return frozenset({*read, *_MORE_SUFFIXES})
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Sets the libraries up for `outline` and `frames`, and leaves them as they were.
+
+    Pillow refuses twice its limit on pixels, so that is raised to half of the limit here. Its
+    warnings are about odd metadata, and tifffile logs damage that is reported with the file's name.
+    """
+    limit, log = Image.MAX_IMAGE_PIXELS, logging.getLogger("tifffile")
+    was_disabled = log.disabled
+    Image.MAX_IMAGE_PIXELS = limit and max(limit, MAX_PIXELS // 2)
+    log.disabled = True
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+        log.disabled = was_disabled
 
 
 def outline(file: BinaryIO) -> Outline:
@@ -158,16 +181,10 @@ def _head(file: BinaryIO) -> bytes:
 
 
 def _open(file: BinaryIO, head: bytes) -> Image.Image:
-    """Reads the header only.
-
-    `Image.open` applies Pillow's limit on pixels, which belongs to the whole process. The formats
-    that large pictures come in are opened by their own classes, under the limit here.
-    """
+    """Reads the header only."""
     image: Image.Image
-    if head.startswith(b"\xff\xd8\xff"):
+    if head.startswith(b"\xff\xd8\xff"):  # This spares trying the other formats first.
         image = JpegImagePlugin.JpegImageFile(file)
-    elif head.startswith(b"\x89PNG"):
-        image = PngImagePlugin.PngImageFile(file)
     elif head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head:
         from pillow_heif import HeifImageFile
 

@@ -38,8 +38,8 @@ def to_srgb(pixels: Pixels, opacity: bool, profile: bytes) -> Pixels | None:
 
 
 def from_other_space(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """A CMYK or Lab image as sRGB."""
-    transform = _transform(profile, image.mode) if profile else None
+    """A CMYK, YCbCr or Lab image as sRGB."""
+    transform = _transform(profile, image.mode) if profile and image.mode == "CMYK" else None
     return transform.apply(image) if transform else image.convert("RGB")
 
 

@@ -7,18 +7,23 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import TiffImagePlugin
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
+from PIL import Image
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from lipnode.node.config.image_settings import Size
 from lipnode.node.config.space import MAX_CHANNELS
-from lipnode.node.data.images import formats
-from lipnode.node.data.images.frame import Frame, cast, opaque
+from lipnode.node.data.images import formats, profiles
+from lipnode.node.data.images.frame import Frame, cast, opaque, size_of
 
 # What slide scanners add to the scan.
 _EXTRA_SERIES = ("Thumbnail", "Label", "Macro")
-# The others are palettes and colour spaces, which Pillow converts.
-_PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+_PILLOW_MODES = {
+    PHOTOMETRIC.SEPARATED: "CMYK",
+    PHOTOMETRIC.YCBCR: "YCbCr",
+    PHOTOMETRIC.CIELAB: "LAB",
+}
+# Their decoder turns YCbCr into RGB.
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
 
 
 def outline(file: BinaryIO) -> formats.Outline:
@@ -46,13 +51,13 @@ def frames(file: BinaryIO, notes: Counter[str]) -> Iterator[Frame]:
             if _is_one_array(stack):
                 formats.check_size(*stack.shape[:2])
                 yield formats.from_array(stack.asarray(), False, None, notes)
-            elif page.photometric in _PLAIN or stack.kind == "imagej":
-                for planes in _planes(stack).tolist():
-                    parts = [_read_plane(tiff, stack, plane) for plane in planes]
-                    values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-                    yield _frame(values, page, notes)
-            else:
-                yield from _through_pillow(file, stack, notes)
+                continue
+            for planes in _planes(stack).tolist():
+                parts = [_read_plane(tiff, stack, plane) for plane in planes]
+                values = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+                yield _frame(values, page, notes)
+        if _is_cut_short(tiff):
+            raise ValueError("the file is cut short")
 
 
 def _open(file: BinaryIO) -> TiffFile:
@@ -70,6 +75,17 @@ def _stacks(tiff: TiffFile) -> list[TiffPageSeries]:
     if not stacks:
         raise ValueError("it holds no picture at full size")
     return stacks
+
+
+def _is_cut_short(tiff: TiffFile) -> bool:
+    """Whether the last page points to a further one beyond the end, which tifffile only logs."""
+    if tiff.pages.next_page_offset is None:
+        return False
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    offset = tiff.filehandle.read(tiff.tiff.offsetsize)
+    return (
+        int.from_bytes(offset, "little" if tiff.byteorder == "<" else "big") >= tiff.filehandle.size
+    )
 
 
 def _is_one_array(stack: TiffPageSeries) -> bool:
@@ -116,6 +132,13 @@ def _orientation(page: TiffPage) -> int:
 
 def _frame(values: NDArray[Any], page: TiffPage, notes: Counter[str]) -> Frame:
     values = formats.upright(values, _orientation(page))
+    has_palette = page.photometric == PHOTOMETRIC.PALETTE and values.shape[2] == 1
+    is_rgb_already = page.photometric == PHOTOMETRIC.YCBCR and page.compression in _JPEG
+    # ImageJ's palettes only tint its measurements on the screen.
+    if has_palette and not page.is_imagej:
+        return formats.from_array(_as_rgb(values, page), False, page.iccprofile, notes)
+    if page.photometric in _PILLOW_MODES and not is_rgb_already:
+        return formats.from_array(_as_rgb(values, page), False, None, notes)
     if page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "b":
         values = ~values
     elif page.photometric == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
@@ -142,10 +165,14 @@ def _without(values: NDArray[Any], marker: float, notes: Counter[str]) -> NDArra
     return np.where(missing, values[~missing].min(), values)
 
 
-def _through_pillow(file: BinaryIO, stack: TiffPageSeries, notes: Counter[str]) -> Iterator[Frame]:
-    file.seek(0)
-    image = TiffImagePlugin.TiffImageFile(file)
-    for page in stack:
-        assert page is not None
-        image.seek(page.index)
-        yield formats.from_pillow(image.copy(), None, notes)
+def _as_rgb(values: NDArray[Any], page: TiffPage) -> NDArray[Any]:
+    """Looks up a palette, or has Pillow convert from another colour space."""
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        assert page.colormap is not None
+        # The entries have 16 bits, though some programs write 8.
+        colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+        return np.asarray(colours.astype(np.uint8)[values[..., 0].astype(np.intp)])
+    mode = _PILLOW_MODES[page.photometric]
+    levels = values[..., : Image.getmodebands(mode)] >> (8 * values.itemsize - 8)
+    image = Image.frombytes(mode, size_of(values), levels.astype(np.uint8).tobytes())
+    return np.asarray(profiles.from_other_space(image, page.iccprofile))
