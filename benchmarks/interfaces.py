@@ -1,17 +1,13 @@
 """The part of `benchmarks.speed` that times what users call, on small, usual and tenfold inputs."""
 
-import multiprocessing
-import os
 import subprocess
 import sys
 import time
 
 import psutil
 import torch
-from PIL import Image
 
 import lipnode
-from benchmarks import photos
 from testbed.lab import LIPNODE, settings, tiny, wait_for
 
 
@@ -132,28 +128,4 @@ def sampling(lab, arguments):
         ours = best(mixture.sample, n)
         print(
             f"{n} samples: {n / ours:,.0f} a second, {best(single, n) / ours:.0%} of a single batched generator's speed"
-        )
-
-
-def _bare_decode(path):
-    with Image.open(path) as image:
-        image.convert("RGB")
-
-
-def packing(lab, arguments):
-    node, originals = lab.loner(), sorted(photos.write(lab.root / "originals").iterdir())
-    code = "import sys; from lipnode.node.data.packing import *; pack(DataSettings(dataset='files'), Path(sys.argv[1]))"
-    for count in (10_000, 100_000):
-        (folder := lab.root / str(count)).mkdir()
-        for number in range(count):
-            os.link(originals[number % len(originals)], folder / f"{number}.jpg")
-        started = time.perf_counter()
-        with multiprocessing.get_context("fork").Pool() as pool:
-            pool.map(_bare_decode, folder.iterdir(), 128)
-        bare = time.perf_counter() - started
-        (seconds, peak), (again, _) = (
-            timed(node, code, folder, program=[sys.executable, "-c"]) for _ in range(2)
-        )
-        print(
-            f"{count} JPEGs: {seconds:.1f} s, {bare / seconds:.0%} of bare speed, {peak:.0f} MiB; cached {again:.1f} s"
         )

@@ -125,7 +125,6 @@ CPU = (
     wire.slow_link,
     interfaces.commands,
     interfaces.sampling,
-    interfaces.packing,
 )
 GPU = (step, busy)
 

@@ -224,6 +224,15 @@ def test_tiffs_in_other_colour_spaces_come_as_pillow_shows_them(tmp_path, mode, 
     assert np.abs(read(tmp_path).samples() - expected).mean() < 3
 
 
+@pytest.mark.parametrize("planarconfig", ["contig", "separate"])
+def test_single_pages_in_lzw(tmp_path, planarconfig):
+    written = BANDS[:3] if planarconfig == "contig" else FIRST[:3]
+    options = {"photometric": "minisblack", "planarconfig": planarconfig, "byteorder": ">"}
+    tiffs(tmp_path, written, compression="lzw", predictor=True, **options)
+    (tmp_path / "cut.tif").write_bytes((tmp_path / "000.tif").read_bytes()[:-500])
+    assert np.array_equal(read(tmp_path).samples(), BANDS[:3])
+
+
 def test_bands_have_their_own_ranges_and_a_stray_picture_is_named(tmp_path):
     found = read(save(tiffs(tmp_path, BANDS), COLOURS[:1], "overview{}.png"))
     assert np.array_equal(found.samples(), BANDS)

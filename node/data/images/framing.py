@@ -246,11 +246,11 @@ def _scaled(pixels: Pixels, size: Size, opacity: bool) -> Pixels:
         weighted = pixels.astype(np.float32)
         weighted[..., :-1] *= weighted[..., -1:]
     reduced = _block_means(weighted, factor // _REDUCING_GAP)
-    bands = []
-    for band in np.moveaxis(reduced, 2, 0):
-        scaled = Image.fromarray(band).resize(size, Image.Resampling.BICUBIC)
-        bands.append(np.clip(scaled, band.min(), band.max()))
-    result = np.stack(bands, axis=2)
+    result = np.empty((size.height, size.width, pixels.shape[2]), np.float32)
+    for number, band in enumerate(reduced.transpose(2, 0, 1)):
+        scaled = np.asarray(Image.fromarray(band).resize(size, Image.Resampling.BICUBIC))
+        # The filter overshoots at edges, which would widen the set's range.
+        result[..., number] = scaled.clip(band.min(), band.max())
     if opacity:
         alpha = result[..., -1:]
         colour = result[..., :-1] / np.where(alpha > 0, alpha, 1)

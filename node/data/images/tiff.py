@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -117,13 +118,23 @@ def _read_plane(tiff: TiffFile, stack: TiffPageSeries, number: int) -> NDArray[A
         # A large ImageJ stack lists only its first page.
         tiff.filehandle.seek(stack.dataoffset + number * page.nbytes)
         values = tiff.filehandle.read_array(tiff.byteorder + stack.dtype.char, page.size)
+    elif _suits_libtiff(tiff, page):
+        tiff.filehandle.seek(0)
+        values = imagecodecs.tiff_decode(tiff.filehandle.read())
     elif (listed := stack[number]) is not None:
         values = listed.asarray(maxworkers=1)
     else:
         raise ValueError(f"its plane {number + 1} is missing")
     separate, _, height, width, together = page.shaped
     values = values.reshape(separate, height, width, together)
-    return np.moveaxis(values, 0, 2).reshape(height, width, -1)
+    return values.transpose(1, 2, 0, 3).reshape(height, width, -1)
+
+
+def _suits_libtiff(tiff: TiffFile, page: TiffPage) -> bool:
+    """Whether it is one plain page in LZW, which libtiff decodes twice as fast as tifffile."""
+    is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
+    is_plain = is_plain and page.bitspersample in (8, 16) and not page.is_tiled
+    return is_plain and page.compression == COMPRESSION.LZW and not tiff.pages.is_multipage
 
 
 def _orientation(page: TiffPage) -> int:

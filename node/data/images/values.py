@@ -96,7 +96,7 @@ def without_faulty_pixels(pixels: Pixels) -> Pixels:
 
     Scaling would smear them over their neighbours, where they could no longer be told from signal.
     """
-    bands = np.ascontiguousarray(np.moveaxis(pixels, 2, 0))
+    bands = np.ascontiguousarray(pixels.transpose(2, 0, 1))
     if min(bands.shape[1:]) < 2:
         return pixels
     low, high = (ends.astype(np.float64) for ends in _pair_extremes(bands))
