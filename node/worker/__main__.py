@@ -25,6 +25,8 @@ from lipnode.node.orders import (
     Resolve,
     Resolved,
     RunFailed,
+    Scored,
+    ScoreMixture,
     Solve,
     Solved,
     Task,
@@ -34,6 +36,7 @@ from lipnode.node.worker import proposal
 from lipnode.node.worker.channel import Channel
 from lipnode.node.worker.faults import diagnose, why_nothing_was_learned
 from lipnode.node.worker.heartbeat import Activity
+from lipnode.node.worker.interim_score import score_mixture
 from lipnode.node.worker.job_runner import JobRunner
 from lipnode.node.worker.resolution import resolve
 from lipnode.node.worker.unreported import UnreportedBlobs
@@ -80,6 +83,8 @@ class Worker:
         resources = self._runner.resources
         if isinstance(task, Solve):
             return Solved(task=task.id, weights=proposal.solve(resources, self._blobs, task.cells))
+        if isinstance(task, ScoreMixture):
+            return Scored(task=task.id, score=score_mixture(resources, self._blobs, task.cells))
         reason = why_nothing_was_learned(self._blobs.read(task.log))
         if reason:
             return RunFailed(task=task.id, reason=reason)
