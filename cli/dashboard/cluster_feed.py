@@ -61,8 +61,10 @@ class ClusterFeed:
                 yield source.blob(run["result"]["log"])
                 cursor[run["result"]["log"]] = 1
         elif isinstance(source, runs.Disk):
-            if store := source.state.runs.get(run["id"]):
-                yield from follow_file(store.log, cursor, store.log)
+            store = source.state.runs.get(run["id"])
+            if store and store.stored.run.resolution:
+                path = store.training(store.stored.run.resolution).log
+                yield from follow_file(path, cursor, path)
         elif isinstance(source, Client):
             for node in self._status["nodes"]:
                 # A node may have gone since, or never have stored this run.

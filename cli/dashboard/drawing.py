@@ -14,6 +14,7 @@ from lipnode.cli.dashboard.feed import Feed, Moment, Subject
 from lipnode.cli.dashboard.real_samples import RealSamples
 from lipnode.node.config.space import Space
 from lipnode.node.data import pictures
+from lipnode.node.data.tables.plots import real_against_made
 from lipnode.node.errors import DamagedError, InputError
 from lipnode.node.mixture import file as mixture_file
 from lipnode.node.mixture.model import Mixture, combine
@@ -54,7 +55,7 @@ class Painter:
     def draw(self, moment: Moment, subject: Subject) -> Drawing:
         mixture = self._mixture(moment, subject)
         space = mixture.manifest.space
-        made = mixture.sample(_PICTURES if space.is_image else _ROWS, _SEED).numpy()
+        made = mixture.labelled_sample(_PICTURES if space.is_image else _ROWS, _SEED)[0].numpy()
         real = self._real_samples(subject, len(made))
         facts: dict[str, Any] = {"whyNoData": self._why_no_data}
         if not space.is_image:
@@ -116,8 +117,7 @@ def _strip(samples: NDArray[Any], space: Space) -> Image.Image:
 
 
 def _plot(real: NDArray[Any] | None, made: NDArray[Any], space: Space) -> Image.Image:
-    plot = pictures.picture(made, space)
-    return plot if real is None else pictures.side_by_side(pictures.picture(real, space), plot)
+    return pictures.picture(made, space) if real is None else real_against_made(real, made, space)
 
 
 def _named(facts: dict[str, Any], images: dict[str, Image.Image]) -> Drawing:

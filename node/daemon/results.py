@@ -1,4 +1,4 @@
-"""Proposes a run's mixture, and takes on one that another node proposed."""
+"""Scores and proposes a run's mixture, and takes on one that another node proposed."""
 
 import asyncio
 import logging
@@ -9,8 +9,9 @@ from lipnode.node.daemon.peer_client import PeerError
 from lipnode.node.daemon.process import WorkerProcess
 from lipnode.node.daemon.tasks import DiskThread, settle_all
 from lipnode.node.daemon.transfers import Purpose, Transfers
-from lipnode.node.orders import Assemble, Assembled, RunFailed, Solve, Solved
+from lipnode.node.orders import Assemble, Assembled, RunFailed, Scored, ScoreMixture, Solve, Solved
 from lipnode.node.store import log
+from lipnode.node.store.log_line import MixtureScore
 from lipnode.node.store.state import RunStore
 from lipnode.protocol.records import Claim, Result
 from lipnode.protocol.runs import Run
@@ -63,6 +64,18 @@ class RunResults:
             raise PeerError("a finished cell's owner did not answer")
         with self._blobs.holding(blob for each in held.values() for blob in each.checkpoint.blobs):
             await self._build(worker, list(held.values()))
+
+    async def score_so_far(self, worker: WorkerProcess) -> MixtureScore | None:
+        """The score of the cells' latest checkpoints together, if every cell has one in reach."""
+        assert self._run.resolution
+        held = list((await self._queries.checkpoints(self._run)).values())
+        if len(held) < self._run.resolution.grid.size:
+            return None
+        profiles = [(each.checkpoint.snapshots[-1].profile, each.holder) for each in held]
+        with self._blobs.holding(blob for blob, _ in profiles):
+            await settle_all(self._fetch([blob], holder) for blob, holder in profiles)
+            answer = await worker.ask(ScoreMixture(cells=tuple(each.checkpoint for each in held)))
+        return answer.score if isinstance(answer, Scored) else None
 
     async def _build(self, worker: WorkerProcess, held: list[HeldCheckpoint]) -> None:
         cells = tuple(each.checkpoint for each in held)

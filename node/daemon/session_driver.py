@@ -9,6 +9,7 @@ from functools import partial
 
 from lipnode.node.daemon.cluster_queries import ClusterQueries
 from lipnode.node.daemon.inputs import RunInputs
+from lipnode.node.daemon.mixture_curve import MixtureCurve
 from lipnode.node.daemon.peer_client import MissingError, PeerError
 from lipnode.node.daemon.results import RunResults
 from lipnode.node.daemon.supervisor import WorkerSupervisor
@@ -61,6 +62,7 @@ class SessionDriver:
         self._store = store = state.runs[run.id]
         self.inputs = RunInputs(self.session, run, store, transfers, disk)
         self._results = RunResults(self.session, run, store, transfers, queries, disk)
+        self._curve = MixtureCurve(self._results, self._tasks)
         # States that proved unreadable, so that they are not fetched again.
         self._refused: set[str] = set()
 
@@ -90,9 +92,11 @@ class SessionDriver:
                 self._report_checkpoints([checkpoint.cell])
                 session.unsaved([checkpoint.cell])
         elif session.holds(worker, report.claim.cell, report.assignment):
-            await self._disk.run(self._store_progress, report)
+            await self._disk.run(self._store_progress, self._curve.annotated(report))
             if report.checkpoint:
                 self._report_checkpoints([report.claim.cell])
+                if self._workers.has_process(worker):
+                    self._curve.note(session.run, report.claim, self._workers.process(worker))
             session.progressed(worker, report.assignment, report.claim, report.released)
 
     async def audit(self) -> None:

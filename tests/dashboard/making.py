@@ -18,6 +18,7 @@ def node(number, name=None, **changes):
         "slots": 4,
         "cells": [],
         "samples_per_second": 1000.0,
+        "standby": None,
         "trouble": "",
     } | changes
 

@@ -5,6 +5,7 @@ import dataclasses
 import errno
 import io
 import math
+import statistics
 import time
 
 import pytest
@@ -13,6 +14,8 @@ import torch
 from lipnode.node.cell.generation import Coevolution
 from lipnode.node.config.loading import load_config
 from lipnode.node.data.packing import pack
+from lipnode.node.mixture import file as mixture_file
+from lipnode.node.mixture.model import combine
 from lipnode.node.orders import (
     FROM_WORKER,
     Assemble,
@@ -25,6 +28,7 @@ from lipnode.node.orders import (
     Progress,
     Resolve,
     RunFailed,
+    ScoreMixture,
     Solve,
 )
 from lipnode.node.store.formats import Request
@@ -187,6 +191,26 @@ def test_a_run_that_learned_is_assembled_and_each_answer_names_its_task(daemon):
     assert (type(answer), answer.task, answer.result.cells) == (Assembled, 7, 2)
     driven.channel.desired = DesiredState()
     assert driven.run().ask(Solve(id=8, cells=())) == Outdated(task=8)
+
+
+def test_the_score_of_an_open_run_is_that_of_its_samples_beside_real_ones(daemon):
+    driven = daemon(Limits(generations=2), {"score_samples": 2000}).run()
+    stored = {r.claim.cell: r.checkpoint for r in driven.reports(Progress) if r.checkpoint}
+    found = driven.ask(ScoreMixture(cells=tuple(stored.values()))).score
+
+    resources = driven.worker._runner.resources
+    scorer, parts = resources.scorer, []
+    for cell, checkpoint in stored.items():
+        generator = mixture_file.load(driven.blobs.path(checkpoint.snapshots[-1].generator))
+        parts.append((generator, resources.plan.niche(cell).size))
+    drawn = scorer.profile(combine(parts).network_batches(found.samples, seed=1))
+    assert found.generation == 2
+    assert found.score == pytest.approx(scorer.reference.fid(drawn), rel=0.1)
+
+    rng = torch.Generator().manual_seed(0)
+    draws = torch.randint(len(resources.dataset), (8, found.samples), generator=rng)
+    real = [scorer.reference.fid(scorer.measure(resources.dataset, rows).real) for rows in draws]
+    assert 0.5 < found.floor / statistics.mean(real) < 2
 
 
 def test_a_run_that_only_diverged_fails_and_published_no_diverged_weights(daemon):
