@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, Self
 
 import platformdirs
 
-from lipnode.node.cgroups import usable_cores as usable_cores
 from lipnode.node.errors import InputError
 from lipnode.protocol.grid import MAX_CELLS
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from aiohttp import web
 
 from lipnode.node import trust
+from lipnode.node.cgroups import usable_cores
 from lipnode.node.daemon import monitoring, overview
 from lipnode.node.daemon.api import Api
 from lipnode.node.daemon.cluster_queries import ClusterQueries
@@ -27,7 +28,7 @@ from lipnode.node.daemon.tasks import DiskThread, KeyedTasks, Wakeup
 from lipnode.node.daemon.transfers import Transfers
 from lipnode.node.devices import choose_devices, may_use_gpu
 from lipnode.node.errors import InputError
-from lipnode.node.options import NodeOptions, usable_cores
+from lipnode.node.options import NodeOptions
 from lipnode.node.orders import Progress, Unreadable
 from lipnode.node.status import Status
 from lipnode.node.store import atomic

@@ -15,12 +15,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from lipnode.node.cgroups import usable_cores
 from lipnode.node.data.images import formats
 from lipnode.node.data.images.frame import MAX_PIXELS, Batch, ImageOptions, Pixels
 from lipnode.node.data.images.framing import Framing, Tally
 from lipnode.node.data.images.unifying import unify
 from lipnode.node.data.source import Advance, Block, Remarks
-from lipnode.node.options import usable_cores
 
 # About this many files decide the automatic size.
 SURVEYED = 50
