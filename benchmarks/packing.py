@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from lipnode.node.cgroups import usable_cores
 from lipnode.node.config.schema import DataSettings
 from lipnode.node.data.packing import pack
-from lipnode.node.options import usable_cores
 
 LARGE = (5472, 3648)
 KINDS = ("small-jpeg", "small-tiff", "large-jpeg", "large-tiff")
