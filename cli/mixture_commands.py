@@ -1,7 +1,9 @@
-"""The commands that use a mixture: `sample`, `evaluate` and `export`."""
+"""The commands that use a mixture: `sample`, `classes`, `evaluate` and `export`."""
 
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -9,6 +11,11 @@ from lipnode.cli import node_options, wording
 from lipnode.cli.node_options import DEVICE, PATH, count
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions
+
+if TYPE_CHECKING:
+    from lipnode.node.mixture.model import Mixture
+
+F = TypeVar("F", bound=Callable[..., None])
 
 device_option = click.option(
     "--device", type=DEVICE, help="cpu, cuda or cuda:N. [default: a GPU if there is one]"
@@ -24,6 +31,56 @@ overwrite_option = click.option(
 )
 
 
+def _choosing(command: F) -> F:
+    """Adds the options that narrow a mixture, for `Mixture.only`."""
+    for option in (
+        click.option(
+            "--truncation", type=float, help="Below 1, trades variety for quality. From 0 to 2."
+        ),
+        click.option(
+            "--balanced", is_flag=True, help="Equally many of each class, or else of each cluster."
+        ),
+        click.option(
+            "--from-cluster",
+            "clusters",
+            type=count(2**31, least=0),
+            multiple=True,
+            help="Only this cluster of the data; see `lipnode classes`. Repeatable.",
+        ),
+        click.option(
+            "--class", "classes", metavar="NAME", multiple=True, help="Only this class. Repeatable."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def _chosen(
+    wanted: Path,
+    options: NodeOptions,
+    classes: Sequence[str],
+    clusters: Sequence[int],
+    balanced: bool,
+    truncation: float | None,
+) -> "Mixture":
+    from lipnode.api.loading import open_mixture
+
+    mixture = open_mixture(wanted, options)
+    if classes or clusters or balanced or truncation is not None:
+        return mixture.only(classes, clusters, balanced, truncation)
+    return mixture
+
+
+def _conditions(texts: Sequence[str]) -> dict[str, list[str]]:
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        column, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--where {text}: write COLUMN=VALUE")
+        conditions.setdefault(column, []).append(value)
+    return conditions
+
+
 @node_options.using
 @click.command()
 @click.argument("mixture", type=PATH)
@@ -32,13 +89,20 @@ overwrite_option = click.option(
     "--out",
     type=PATH,
     required=True,
-    help="A .png sheet, .npy, .csv, a .gif of latent walks, or a folder.",
+    help="A .png sheet, .npy, .npz, .tif, .csv, .parquet, a .gif of latent walks, or a folder.",
+)
+@_choosing
+@click.option(
+    "--where",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    help="Only a table's rows that have this value. Repeatable.",
 )
 @seed_option
 @click.option(
     "--drawn",
     is_flag=True,
-    help="Draw each sample's generator at random, not in exact proportions.",
+    help="Draw each sample's class and generator at random, not in exact proportions.",
 )
 @overwrite_option
 @device_option
@@ -47,25 +111,58 @@ def sample(
     mixture: Path,
     n: int,
     out: Path,
+    classes: tuple[str, ...],
+    clusters: tuple[int, ...],
+    balanced: bool,
+    truncation: float | None,
+    where: tuple[str, ...],
     seed: int,
     drawn: bool,
     overwrite: bool,
     device: str | None,
 ) -> None:
     """Draw samples from MIXTURE, a mixture file, a run folder or a run's id."""
-    from lipnode.api.loading import open_mixture
+    from lipnode.api import sampling
     from lipnode.node.gan.recipe import choose_device
-    from lipnode.node.mixture import animation, writing
+
+    chosen = _chosen(mixture, options, classes, clusters, balanced, truncation)
+    chosen.to(choose_device(device))
+    sampling.write(chosen, n, out, seed, not drawn, _conditions(where), overwrite)
+    click.echo(out)
+
+
+@node_options.using
+@click.command("classes")
+@click.argument("mixture", type=PATH)
+@click.option("--clusters", is_flag=True, help="List the clusters, though there are classes.")
+@click.option(
+    "--class", "classes", metavar="NAME", multiple=True, help="Only this class. Repeatable."
+)
+@click.option("--out", type=PATH, help="Write a row of samples for each to this .png.")
+@seed_option
+@overwrite_option
+def list_classes(
+    options: NodeOptions,
+    mixture: Path,
+    clusters: bool,
+    classes: tuple[str, ...],
+    out: Path | None,
+    seed: int,
+    overwrite: bool,
+) -> None:
+    """List the classes that MIXTURE can be asked for or, without labels, its clusters."""
+    from lipnode.node.mixture import catalogue
     from lipnode.node.store import outputs
 
-    loaded = open_mixture(mixture, options).to(choose_device(device))
-    if out.suffix.lower() == ".gif":
-        outputs.write(out, animation.interpolation(loaded, n, seed), overwrite)
-    else:
-        writing.write_samples(
-            loaded.blocks(n, seed, exact=not drawn), n, loaded.manifest.space, out, overwrite
-        )
-    click.echo(out)
+    if out and out.suffix.lower() != ".png":
+        raise InputError("--out writes a .png file")
+    chosen = _chosen(mixture, options, classes, (), balanced=False, truncation=None)
+    entries = catalogue.entries(chosen, clusters)
+    title = "class" if chosen.classes and not clusters else "cluster"
+    rows = [{title: wording.printable(str(key)), "share": f"{share:.1%}"} for key, share in entries]
+    click.echo(wording.table(rows))
+    if out:
+        outputs.write(out, catalogue.sheet(chosen, entries, seed), overwrite)
 
 
 @node_options.using
@@ -149,14 +246,27 @@ def evaluate(
 @node_options.using
 @click.command()
 @click.argument("mixture", type=PATH)
-@click.option("--out", type=PATH, required=True, help="A new folder.")
-def export(options: NodeOptions, mixture: Path, out: Path) -> None:
-    """Write MIXTURE as a program that runs with torch alone."""
-    from lipnode.api.loading import open_mixture
+@click.option("--out", type=PATH, required=True, help="A .onnx file, a .pt2 file, or a folder.")
+@_choosing
+@overwrite_option
+def export(
+    options: NodeOptions,
+    mixture: Path,
+    out: Path,
+    classes: tuple[str, ...],
+    clusters: tuple[int, ...],
+    balanced: bool,
+    truncation: float | None,
+    overwrite: bool,
+) -> None:
+    """Write MIXTURE as a program that runs with onnxruntime or torch alone."""
+    from lipnode.api.meters import meter
     from lipnode.node.mixture import exporting
 
-    exporting.export(open_mixture(mixture, options), out)
-    click.echo(out / "sample.py")
+    chosen = _chosen(mixture, options, classes, clusters, balanced, truncation)
+    with meter("exporting"):
+        program = exporting.export(chosen, out, overwrite)
+    click.echo(program)
 
 
-COMMANDS = [sample, evaluate, export]
+COMMANDS = [sample, list_classes, evaluate, export]

@@ -81,7 +81,7 @@ class CellSerializer:
     ) -> Checkpoint:
         """Store all that is needed to go on training a cell, or to put it in a mixture."""
         generator, space = self._export(cell), self._resources.recipe.space
-        samples = generator.sample(16 if space.is_image else 2000, 0)
+        samples = generator.stored_sample(16 if space.is_image else 2000, 0)
         preview = pictures.picture(samples.cpu().numpy(), space, 128)
         latest = self.snapshot(cell, generator)
         kept = kept_snapshots(earlier, latest, self._resources.config.mixture.snapshots)

@@ -174,7 +174,7 @@ class TableGenerator(nn.Module):
         # The fractional parts of large random projections are uniform and independent.
         uniform = ((latents @ self.scramble) % 1).clamp(_EDGE, 1 - _EDGE).unflatten(-1, (-1, 3))
         noises = uniform.split([stage.count for stage in self.stages], -2)
-        hidden, drawn = self.start.expand(len(latents), -1), []
+        hidden, drawn = self.start.expand(latents.shape[0], -1), []
         for stage, noise in zip(self.stages, noises, strict=True):
             drawn.append(stage.draw(hidden, noise).flatten(1))
             hidden = hidden + stage.feedback(drawn[-1])

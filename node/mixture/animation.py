@@ -20,6 +20,8 @@ def interpolation(mixture: Mixture, n: int, seed: int) -> bytes:
     Its noise goes round a great circle, on which every latent is a likely one.
     """
     manifest, space = mixture.manifest, mixture.manifest.space
+    if space.table:
+        raise InputError("a table has no animation; write its rows to a .csv")
     if n * space.size > _MAX_VALUES:
         most = _MAX_VALUES // space.size
         raise InputError(f"an animation holds at most {most} of these; lower -n")

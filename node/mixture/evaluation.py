@@ -176,9 +176,9 @@ class Evaluator:
         """By name, the part of each class's samples whose nearest real neighbour is of it too."""
         real, labels = self._balanced_real
         names = np.array(self.judge.dataset.classes)
-        drawn, asked = mixture.only(balanced=True).labelled_sample(samples, seed)
-        found = names[labels[self._nearest_rows([drawn], real)].numpy()]
-        wanted = np.array(mixture.classes)[asked.numpy()]
+        drawn, asked = zip(*mixture.only(balanced=True).labelled_blocks(samples, seed), strict=True)
+        found = names[labels[self._nearest_rows(drawn, real)].numpy()]
+        wanted = np.array(mixture.classes)[torch.cat(asked).numpy()]
         return {str(name): float(np.mean(found[wanted == name] == name)) for name in set(wanted)}
 
     def _nearest_shares(self, mixture: Mixture, samples: int, seed: int) -> dict[str, float]:

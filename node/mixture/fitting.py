@@ -73,7 +73,7 @@ class MixtureFit:
     def picture(self, mixture: Mixture) -> bytes:
         """A PNG of the mixture's samples, and beside them each cell's. Needs the previews."""
         space = mixture.manifest.space
-        samples = mixture.sample(100 if space.is_image else 10_000, 0).cpu().numpy()
+        samples = mixture.stored_sample(100 if space.is_image else 10_000, 0).cpu().numpy()
         previews = {each.cell: self._blobs.read(each.preview) for each in self._cells}
         cells = pictures.torus(previews, self._plan.grid, self._plan.cell_niches)
         return pictures.to_png(pictures.side_by_side(pictures.picture(samples, space), cells))

@@ -2,8 +2,8 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +13,14 @@ from torch import Tensor, nn
 from lipnode.node.data import pictures
 from lipnode.node.data.dataset import Scaling
 from lipnode.node.data.share import derive_seed
+from lipnode.node.data.tables import codec
 from lipnode.node.errors import InputError
 from lipnode.node.gan.architecture import condition_length
 from lipnode.node.gan.density import Density
 from lipnode.node.mixture.manifest import Manifest
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # Samples are shuffled within blocks of about this many values, which is what bounds the memory.
 _BLOCK_VALUES = 2**24
@@ -101,7 +105,8 @@ class Mixture(nn.Module):
         labels = [self._labels(index) for index in indexes]
         numbers = [self._clusters(index) for index in indexes]
         if classes:
-            wanted = [self._label_of(name) for name in classes]
+            names = [classes] if isinstance(classes, str) else classes
+            wanted = [self._label_of(str(name)) for name in names]
             shares = [s * np.isin(own, wanted) for s, own in zip(shares, labels, strict=True)]
         if clusters:
             known = list(self.cluster_shares())
@@ -129,7 +134,7 @@ class Mixture(nn.Module):
         return parts
 
     def sample(self, n: int, seed: int | None = None, exact: bool = True) -> Tensor:
-        """N×H×W×C images or N×D vectors, as the data is stored. See `blocks`."""
+        """N×H×W×C images or N×D vectors, in the data's units. See `blocks`."""
         return self.labelled_sample(n, seed, exact)[0]
 
     forward = sample
@@ -138,8 +143,23 @@ class Mixture(nn.Module):
         self, n: int, seed: int | None = None, exact: bool = True
     ) -> tuple[Tensor, Tensor]:
         """What `sample` gives, and each sample's index into `classes`, or −1."""
+        if not (isinstance(n, int | np.integer) and n >= 0):
+            raise InputError(f"`n` must be a whole number, not {n!r}")
         samples, labels = zip(*self.labelled_blocks(n, _or_random(seed), exact), strict=True)
-        return torch.cat(samples), torch.cat(labels)
+        return self._in_units(torch.cat(samples)), torch.cat(labels)
+
+    def stored_sample(self, n: int, seed: int) -> Tensor:
+        """Samples as a packed dataset has them: what `sample` gives, but for a table's ranks."""
+        return torch.cat(list(self.blocks(n, seed)))
+
+    def frame(
+        self, n: int, seed: int | None = None, where: Mapping[str, object] | None = None
+    ) -> "DataFrame":
+        """A table's rows, with `where` giving the value or values that some columns must have."""
+        from lipnode.node.mixture import rows
+
+        frame: DataFrame = rows.frame(self, n, _or_random(seed), where)
+        return frame
 
     def blocks(self, n: int, seed: int, exact: bool = True) -> Iterator[Tensor]:
         """Shuffled samples as data is stored, a block at a time.
@@ -216,13 +236,18 @@ class Mixture(nn.Module):
         return samples
 
     def decode(self, samples: Tensor) -> Tensor:
-        """What `generate` gave, as the data is stored."""
-        return Scaling(self.manifest.space, self.device).to_stored(samples.detach())
+        """What `generate` gave, in the form that `sample` gives."""
+        return self._in_units(Scaling(self.manifest.space, self.device).to_stored(samples.detach()))
+
+    def _in_units(self, stored: Tensor) -> Tensor:
+        if (table := self.manifest.space.table) is None:
+            return stored
+        return torch.from_numpy(codec.decode(table, stored.cpu().numpy())).to(stored.device)
 
     def _repr_png_(self) -> bytes:
         """A notebook shows a mixture as a picture of its samples."""
         space = self.manifest.space
-        samples = self.sample(64 if space.is_image else 5000, seed=0)
+        samples = self.stored_sample(64 if space.is_image else 5000, seed=0)
         return pictures.to_png(pictures.picture(samples.cpu().numpy(), space))
 
     def _draw_inputs(self, index: int, n: int, seed: int, label: int) -> tuple[Tensor, Tensor]:

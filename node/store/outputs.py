@@ -45,37 +45,37 @@ def write(path: Path, data: bytes, overwrite: bool = False) -> None:
         file.write(data)
 
 
+def check_folder(folder: Path, patterns: Sequence[str], overwrite: bool = False) -> None:
+    """Refuses a folder that `filling` would refuse."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; name a folder")
+    first = next(_matches(folder, patterns), None)
+    if first and not overwrite and not _is_as_noted(folder, _matches(folder, patterns)):
+        raise InputError(
+            f"{folder} already holds {first.name}, and is not an earlier output or has been "
+            "changed since; choose another name, or replace such files with --overwrite"
+        )
+
+
 @contextmanager
 def filling(folder: Path, patterns: Sequence[str], overwrite: bool = False) -> Iterator[None]:
     """Clears `folder` of an earlier output, for the caller to write files that match `patterns`.
 
     Files that match no pattern are left alone.
     """
-
-    def matches() -> Iterator[Path]:
-        for pattern in patterns:
-            yield from folder.glob(pattern)
-
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; name a folder")
-    first = next(matches(), None)
-    if first and not overwrite and not _is_as_noted(folder, matches()):
-        raise InputError(
-            f"{folder} already holds {first.relative_to(folder)}, and is not an earlier output or "
-            "has been changed since; choose another name, or replace such files with --overwrite"
-        )
-    emptied = set()
-    for path in matches():
+    check_folder(folder, patterns, overwrite)
+    for path in _matches(folder, patterns):
         path.unlink()
-        emptied.add(path.parent)
-    for subfolder in emptied - {folder}:
-        with suppress(OSError):  # It holds other files too.
-            subfolder.rmdir()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         yield
     finally:
-        _note(folder, matches())
+        _note(folder, _matches(folder, patterns))
+
+
+def _matches(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
+    for pattern in patterns:
+        yield from folder.glob(pattern)
 
 
 def _note_path(output: Path) -> Path:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from lipnode.api.inspecting import inspect
     from lipnode.api.inspection import Inspection
     from lipnode.api.loading import load
+    from lipnode.api.sampling import export, invert, variations, walk, write_samples
     from lipnode.api.training import train
     from lipnode.node.errors import DamagedError, InputError, NodeError
     from lipnode.node.gan.architecture import Architecture
@@ -31,10 +32,15 @@ __all__ = [
     "NodeError",
     "assemble",
     "evaluate",
+    "export",
     "inspect",
+    "invert",
     "load",
     "save",
     "train",
+    "variations",
+    "walk",
+    "write_samples",
 ]
 
 _HOMES = {
@@ -48,10 +54,15 @@ _HOMES = {
     "NodeError": "node.errors",
     "assemble": "api.assembling",
     "evaluate": "api.evaluating",
+    "export": "api.sampling",
     "inspect": "api.inspecting",
+    "invert": "api.sampling",
     "load": "api.loading",
     "save": "api.assembling",
     "train": "api.training",
+    "variations": "api.sampling",
+    "walk": "api.sampling",
+    "write_samples": "api.sampling",
 }
 
 

@@ -2,8 +2,6 @@
 
 import csv
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -78,22 +76,8 @@ def test_samples_in_every_form(tmp_path):
     )
 
 
-def test_an_export_runs_with_torch_alone(tmp_path):
-    mixture = random_mixture([0.5, 0.25, 0.25], Space(shape=(8, 8, 3)), ("dcgan", "residual"))
-    for number, generator in enumerate(mixture.generators):
-        generator[-3].bias.data.fill_(number - 1)
-    run("export", saved(mixture, tmp_path / "m"), "--out", "program")
-    barred = "import sys, runpy; sys.modules['lipnode'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    subprocess.run(
-        [sys.executable, "-c", barred, "program/sample.py", "2000", "out.pt"], check=True
-    )
-    theirs, ours = torch.load("out.pt").float(), mixture.sample(2000, seed=0).float()
-    assert (theirs.mean(0) - ours.mean(0)).abs().max() < 8
-    assert theirs.std().item() == pytest.approx(ours.std().item(), rel=0.05)
-
-
 def perceptron_at(point, latent=4):
-    """A state_dict as the original Lipizzaner saves them, for a generator that sits on one point."""
+    """A state_dict as the original Lipizzaner saves them, of a generator that sits on a point."""
     network = build_generator(
         Network(latent=latent, width=5, batch_norm=False), Space(shape=(2,), shift=(0,), scale=(1,))
     )

@@ -97,12 +97,17 @@ def _ranks(curve: Curve, values: Values, noise: Values) -> Values:
 
 
 def _quantiles(curve: Curve, ranks: Values, step: float) -> Values:
-    """The inverse of `_ranks`. Each knot covers the half steps around it, which round to it."""
+    """The inverse of `_ranks`."""
+    return np.interp(ranks, *quantile_knots(curve, step))
+
+
+def quantile_knots(curve: Curve, step: float) -> tuple[Values, Values]:
+    """Ranks and their values. Each knot covers the half steps around it, which round to it."""
     knots = np.array(curve.values)
     has_share = np.array(curve.through) > np.array(curve.below)
     reach = np.where(has_share, 0.499 * step, 0)
     shares = np.stack([curve.below, curve.through], 1).ravel()
-    return np.interp(ranks, shares, np.stack([knots - reach, knots + reach], 1).ravel())
+    return shares, np.stack([knots - reach, knots + reach], 1).ravel()
 
 
 def _snapped(column: Column, values: Values, rounding: Any = np.round) -> Values:

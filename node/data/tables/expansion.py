@@ -54,7 +54,7 @@ class Expansion(nn.Module):
     def to_stored(self, values: Tensor) -> Tensor:
         flags, scores = self.split(values.float())
         stored = flags.new_zeros(*flags.shape[:-1], len(self.last_states))
-        stored.index_add_(-1, self.columns, (flags > 0.5) * (-1.0 - self.states))
+        stored.index_add_(-1, self.columns, (flags > 0.5).float() * -(self.states + 1).float())
         on_curve = flags[..., self.score_flags] > 0.5
         levels = stored[..., self.score_columns]
         stored[..., self.score_columns] = torch.where(on_curve, torch.special.ndtr(scores), levels)
