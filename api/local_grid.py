@@ -43,7 +43,13 @@ class LocalGrid:
         if packed.blob not in blobs:
             blobs.put([path.read_bytes()], durable=False)
         request = blobs.put([Request(config=config, data=packed).encode()])
-        task = Resolve(request=request, lanes=lanes, device=str(device), cache=folder)
+        task = Resolve(
+            request=request,
+            lanes=lanes,
+            device=str(device),
+            cache=folder,
+            seconds=config.time_limit,
+        )
         plan = Plan.parse(blobs.read(resolve(task, blobs).blob))
         self.resources = resources = RunResources(plan, blobs, torch.device(device))
         self.serializer = CellSerializer(resources, blobs, "0" * 12)

@@ -75,6 +75,8 @@ class Resolve(_Task):
     cache: Path
     # The node's other workers have nothing to do until there is a plan.
     threads: int = 1
+    # The run's time limit, which sizes its networks.
+    seconds: float | None = None
 
 
 class Solve(_Task):

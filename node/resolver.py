@@ -28,6 +28,11 @@ def resolve_config(config: RunConfig, facts: Facts) -> ResolvedConfig:
     guards = kind.guards(facts, share, None if training.augment == "auto" else training.augment)
     batch_size = _unless_set(training.batch_size, defaults.batch_size)
     samples = defaults.steps_per_generation * batch_size
+    symmetry = training.symmetry
+    if symmetry == "auto":
+        symmetry = "mirror" if defaults.mirrors else "none"
+    if symmetry != "none" and not facts.space.is_image:
+        raise InputError("training.symmetry is for images")
     settings: dict[str, Any] = config.model_dump() | {
         "network": network,
         "grid": grid,
@@ -39,6 +44,7 @@ def resolve_config(config: RunConfig, facts: Facts) -> ResolvedConfig:
         "batch_size": batch_size,
         "learning_rate": _unless_set(training.learning_rate, defaults.learning_rate),
         "rate_decay": _unless_set(training.rate_decay, defaults.rate_decay),
+        "symmetry": symmetry,
         "augment": guards.augment,
         "weight_decay": _unless_set(training.weight_decay, guards.weight_decay),
         "centred": _unless_set(training.centred, guards.centred),
@@ -52,12 +58,17 @@ def _unless_set(setting: T | str, default: T) -> T:
 
 def _network(config: RunConfig, facts: Facts) -> Network:
     network, is_automatic = config.network, config.network.kind == "auto"
+    losses = list(map(find_loss, config.training.loss))
     if is_automatic:
-        network = network.model_copy(update={"kind": kind_for(facts.space)})
+        name = kind_for(facts.space)
+        # These losses work on a discriminator's own view of the pixels.
+        if name == "projected" and any(loss.penalty or loss.autoencoder for loss in losses):
+            name = "dcgan"
+        network = network.model_copy(update={"kind": name})
     kind = find_kind(network.kind)
     if network.conditional is None:
         has_classes = 1 < len(facts.space.classes) <= _MOST_CONDITIONAL_CLASSES
-        autoencoder = any(find_loss(name).autoencoder for name in config.training.loss)
+        autoencoder = any(loss.autoencoder for loss in losses)
         is_published = config.mixture.method == "evolved"
         conditional = has_classes and kind.conditional and not (autoencoder or is_published)
         network = network.model_copy(update={"conditional": conditional})
@@ -65,6 +76,8 @@ def _network(config: RunConfig, facts: Facts) -> Network:
         raise InputError(
             "network.conditional needs data with classes, and a network that can be told them"
         )
+    if not kind.encodes and (network.code or network.backbone):
+        raise InputError("network.code and network.backbone are for network.kind projected")
     return kind.sized(network, facts, is_automatic)
 
 

@@ -93,7 +93,7 @@ class AllPairsFitness:
 
     def _fake(self, generators: Sequence[Tensor]) -> Batch:
         samples = self._stack.draw(generators, self._latents) - self._origin
-        return Batch(samples, self._real.conditions)
+        return self._stack.recipe.encoded(Batch(samples, self._real.conditions))
 
 
 def pair_losses(real: Tensor, fake: Tensor, measure: str) -> tuple[Tensor, Tensor]:

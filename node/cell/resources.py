@@ -16,6 +16,7 @@ from lipnode.node.gan import statedict
 from lipnode.node.gan.adam import NetworkState
 from lipnode.node.gan.architecture import class_count
 from lipnode.node.gan.density import Density
+from lipnode.node.gan.encoder import Encoder
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.trainer import Pair
 from lipnode.node.scoring.metrics import Reference
@@ -33,7 +34,8 @@ class RunResources:
     def __init__(self, plan: Plan, blobs: Blobs, device: torch.device) -> None:
         self.plan, self.config, self.device = plan, plan.config, device
         self._blobs = blobs
-        self.recipe = Recipe.of(plan.config, plan.space, device)
+        encoder = Encoder.load(blobs.verified(plan.encoder)) if plan.encoder else None
+        self.recipe = Recipe.of(plan.config, plan.space, device, encoder)
         self._has_all_data = plan.data.blob in blobs
         mapped = Dataset.mapped(plan.data, blobs)
         self.dataset = mapped.serving(device, resident=self._has_all_data)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lipnode.node.config.schema import BatchSize, RunConfig, Training
+from lipnode.node.config.schema import BatchSize, RunConfig, Symmetry, Training
 from lipnode.node.config.units import Count, Fraction, GridSize, Positive
 
 
@@ -19,6 +19,7 @@ class ResolvedTraining(Training):
     augment: bool
     centred: bool
     rate_decay: Fraction = 0.0
+    symmetry: Symmetry = "none"
 
 
 class ResolvedConfig(RunConfig):

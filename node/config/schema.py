@@ -26,7 +26,7 @@ LOSS_NAMES = (
     *("non-saturating", "minimax", "heuristic", "least-squares", "hinge"),
     *("wgan", "wgan-gp", "dragan", "began", "relativistic"),
 )
-NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual", "tabular")
+NETWORK_NAMES = ("auto", "perceptron", "dcgan", "residual", "projected", "tabular")
 DATASET_NAMES = (
     "files",
     "shapes",
@@ -51,6 +51,7 @@ Losses = Annotated[
 ]
 Decay = Annotated[Fraction, Field(lt=1)]
 BatchSize = Annotated[Count, Field(ge=2, le=65536)]
+Symmetry = Literal["none", "mirror", "any"]
 Auto = Literal["auto"]
 
 
@@ -78,6 +79,9 @@ class Network(Settings):
     except with the papers' `evolved` mixtures."""
     code: Annotated[Whole, Field(ge=0, le=256)] | None = added(None)
     """The length of each picture's code, for `projected` networks. 64 if unset."""
+    backbone: bool | None = added(None)
+    """Judge `projected` networks on a pretrained backbone as well as on pixels. If unset, it is on
+    when the backbone can be had."""
 
     @property
     def units(self) -> int:
@@ -112,6 +116,9 @@ class Training(Settings):
     rate_decay: Auto | Fraction = added("auto")
     """The last part of the run, over which the learning rates fall towards 0. `auto` is 0.5 for
     `projected` networks, and otherwise 0."""
+    symmetry: Auto | Symmetry = added("auto")
+    """`mirror` also trains on mirror images, `any` on turns too, for data with no up, and `none` on
+    neither. `auto` is `mirror` for `projected` networks, unless the layout has a handedness."""
 
     @model_validator(mode="after")
     def _began_stands_alone(self) -> Self:

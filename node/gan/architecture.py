@@ -42,6 +42,8 @@ class Facts(NamedTuple):
     on_gpu: bool = False
     seconds: float | None = None
     has_backbone: bool = True
+    # Whether the pictures can be told from their mirror images.
+    is_chiral: bool = False
 
 
 class Defaults(NamedTuple):
@@ -51,6 +53,7 @@ class Defaults(NamedTuple):
     learning_rate: float = 1e-3
     steps_per_generation: int = 300
     rate_decay: float = 0.0
+    mirrors: bool = False
     # Whether cells learn a niche each. If not, they learn all the data together.
     niches: bool = True
     # Up to this many cells pay even where they take turns, because each has an easier niche.
@@ -89,6 +92,8 @@ class NetworkKind(ABC):
     conditional = True
     # Whether samples can be judged relative to their niche's mean: see `recentre`.
     centres = False
+    # Whether pictures pass through an `Encoder`, which gives them codes and features.
+    encodes = False
     # The most threads that speed up one cell's step on a CPU.
     threads = 1
     # If not 0, the generator's loss gains this much of what `generator(real samples, True)` gives:

@@ -66,3 +66,34 @@ def _moved(x: Tensor, down: Tensor, right: Tensor, parts: int) -> tuple[Tensor, 
 
 def _blanked(x: Tensor, kept: Tensor, cells: int) -> Tensor:
     return (x * kept.to(x.dtype)[..., None]).view(cells, -1, *x.shape[1:]).movedim(-1, 2)
+
+
+def jitter(images: Tensor) -> Tensor:
+    """N×C×H×W images, each moved by a pixel or two, and reflected where they end."""
+    count, channels, height, width = images.shape
+    reach = 1 if min(height, width) < 48 else 2
+    down, right = torch.randint(-reach, reach + 1, (2, count, 1), device=images.device)
+    rows, columns = _reflected(down, height), _reflected(right, width)
+    places = (rows[:, :, None] * width + columns[:, None]).view(count, -1, 1)
+    moved = images.movedim(1, -1).flatten(1, 2).gather(1, places.expand(-1, -1, channels))
+    return moved.view(count, height, width, channels).movedim(-1, 1)
+
+
+def _reflected(offsets: Tensor, side: int) -> Tensor:
+    places = (torch.arange(side, device=offsets.device) + offsets).abs()
+    return torch.minimum(places, 2 * (side - 1) - places).clamp(min=0)
+
+
+def reoriented(images: Tensor, symmetry: str) -> Tensor:
+    """Images under any leading dimensions, each in a random pose of those that `symmetry` allows."""
+    if symmetry == "none":
+        return images
+    turns = [lambda x: x.flip(-1)]
+    if symmetry == "any":
+        turns.append(lambda x: x.flip(-2))
+        if images.shape[-1] == images.shape[-2]:
+            turns.append(lambda x: x.mT)
+    for turn in turns:
+        is_turned = torch.rand(*images.shape[:-3], 1, 1, 1, device=images.device) < 0.5
+        images = torch.where(is_turned, turn(images), images)
+    return images.movedim(-3, -1).contiguous().movedim(-1, -3)

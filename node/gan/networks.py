@@ -10,12 +10,14 @@ from lipnode.node.gan.architecture import NetworkKind
 from lipnode.node.gan.convolutional import Convolutional
 from lipnode.node.gan.layers import Autoencoder, Critic
 from lipnode.node.gan.perceptron import Perceptron
+from lipnode.node.gan.projected import Projected
 from lipnode.node.gan.tabular import Tabular
 
 NETWORKS: dict[str, NetworkKind] = {
     "perceptron": Perceptron(),
     "dcgan": Convolutional(residual=False),
     "residual": Convolutional(residual=True),
+    "projected": Projected(),
     "tabular": Tabular(),
 }
 
@@ -33,7 +35,7 @@ def kind_for(space: Space) -> str:
         return "tabular"
     if not space.is_image or space.size <= 28 * 28:
         return "perceptron"
-    return "dcgan"
+    return "projected"
 
 
 def build_generator(network: Network, space: Space) -> nn.Module:

@@ -20,11 +20,15 @@ from lipnode.node.gan.architecture import (
     condition_length,
 )
 from lipnode.node.gan.batch import Batch
+from lipnode.node.gan.encoder import Encoder, feature_shapes
 from lipnode.node.gan.losses import Loss, find_loss
 from lipnode.node.gan.networks import build_discriminator, build_generator, find_kind
 from lipnode.node.gan.stack import Layout, Stack
 from lipnode.node.gpus import find_gpus
 from lipnode.node.options import NodeOptions
+
+# About how many maps of each stage's size the backbone keeps for the backward pass.
+_BACKBONE_LAYERS = 10
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,16 @@ class Recipe:
     generator_term: GeneratorTerm | None
     # The most threads that pay on a CPU.
     threads: int
+    encoder: Encoder | None
 
     @classmethod
-    def of(cls, config: ResolvedConfig, space: Space, device: torch.device) -> Self:
+    def of(
+        cls,
+        config: ResolvedConfig,
+        space: Space,
+        device: torch.device,
+        encoder: Encoder | None = None,
+    ) -> Self:
         training, network = config.training, config.network
         kind, losses = find_kind(network.kind), tuple(map(find_loss, training.loss))
         autoencoder = any(loss.autoencoder for loss in losses)
@@ -57,6 +68,7 @@ class Recipe:
         precision = training.precision
         if precision == "auto" and not kind.accelerated:
             precision = "fp32"
+        dtype = choose_dtype(precision, space, device)
         return cls(
             training=training,
             network=network,
@@ -67,7 +79,7 @@ class Recipe:
             discriminator=Layout(partial(build_discriminator, network, space, autoencoder)),
             losses=losses,
             device=device,
-            dtype=choose_dtype(precision, space, device),
+            dtype=dtype,
             accelerated=kind.accelerated and all(name in LOSS_NAMES for name in training.loss),
             # An autoencoder must be able to draw what it sees.
             centred=training.centred and kind.centres and not autoencoder,
@@ -75,6 +87,7 @@ class Recipe:
             generator_term=kind.generator_term(space, device),
             # Threads change the order of sums, and lockstep must repeat on any number of cores.
             threads=1 if config.lockstep else kind.threads,
+            encoder=encoder and encoder.to(device, dtype),
         )
 
     @property
@@ -88,6 +101,13 @@ class Recipe:
     @property
     def condition(self) -> int:
         return condition_length(self.network, self.space)
+
+    def encoded(self, batch: Batch) -> Batch:
+        """The batch with its backbone's features, if the run has one."""
+        if not (self.encoder and self.network.backbone):
+            return batch
+        samples, features = self.encoder.look(batch.samples)
+        return Batch(samples, batch.conditions, features)
 
     def stack(self, layout: Layout, cells: int) -> Stack:
         return Stack(layout, torch.zeros(cells, layout.size, device=self.device, dtype=self.dtype))
@@ -112,7 +132,10 @@ class Recipe:
                 f"the generator makes samples of shape {tuple(samples.shape[1:])}, "
                 f"not {self.space.network_shape}"
             )
-        _, *told = Batch(samples, conditions).tensors()
+        shapes = feature_shapes(self.space) if self.network.backbone else []
+        features = tuple(torch.zeros(2, *shape) for shape in shapes)
+        sizes += [_BACKBONE_LAYERS * each.numel() for each in features]
+        _, *told = Batch(samples, conditions, features).tensors()
         if discriminator(samples, 1, *told).shape[:1] != (2,):
             raise InputError("the discriminator must give one score for each sample")
         for layout, network in zip(layouts, (generator, discriminator), strict=True):

@@ -47,14 +47,14 @@ class Step:
 
     def __call__(self, real: Batch, noise: Tensor, discriminator_turn: bool) -> None:
         latents = real.latents(noise)
-        fake = Batch(self.generator.network(latents), real.conditions)
+        fake = self._draw(self.generator.network, latents, real)
         shown_real, shown_fake = self._shown(real), self._shown(fake)
         real_scores = None
         if discriminator_turn and self._training.opponent == "selected":
             real_scores = self._train_discriminator(shown_real, shown_fake.map(Tensor.detach))
         elif discriminator_turn:
             with torch.no_grad():
-                rival_fake = self._shown(Batch(self.rival_generator(latents), real.conditions))
+                rival_fake = self._shown(self._draw(self.rival_generator, latents, real))
             self._train_discriminator(shown_real, rival_fake)
         losses = self._generator_losses(shown_real, shown_fake, real_scores)
         self.loss_sums[0].add_(losses.detach())
@@ -64,6 +64,9 @@ class Step:
             losses = losses + weight * self.generator.network(real.samples, True).mean(1)
         self.generator.descend(losses)
         self._update_average()
+
+    def _draw(self, generator: Stack, latents: Tensor, real: Batch) -> Batch:
+        return self._recipe.encoded(Batch(generator(latents), real.conditions))
 
     def _shown(self, batch: Batch) -> Batch:
         """A batch as a discriminator sees it: centred and augmented, if the recipe says so.
@@ -85,7 +88,8 @@ class Step:
         real_scores, fake_scores = scores.flatten(1).chunk(2, 1)
 
         def judge(samples: Tensor) -> Tensor:
-            return scores_of(network, real._replace(samples=samples)).mean(2)
+            batch = self._recipe.encoded(real._replace(samples=samples))
+            return scores_of(network, batch).mean(2)
 
         def objective(loss: Loss) -> Tensor:
             weighed = fake_scores * self.balance if loss.autoencoder else fake_scores

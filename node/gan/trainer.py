@@ -212,6 +212,8 @@ def _chunk_steps(recipe: Recipe, cells: int) -> int:
     every = recipe.training.discriminator_every
     values = cells * recipe.batch_size * math.prod(recipe.space.network_shape)
     longest = max(every, min(_MAX_CHUNK_STEPS, _MAX_CHUNK_VALUES // values))
+    if recipe.encoder:  # Its steps are long, and its features large.
+        longest = every * (1 if recipe.device.type == "cpu" else 2)
     return max(steps for steps in range(every, longest + 1, every) if recipe.steps % steps == 0)
 
 

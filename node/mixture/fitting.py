@@ -66,6 +66,7 @@ class MixtureFit:
             samples=samples,
             fid=scorer.reference.fid(profile),
             tvd=scorer.reference.tvd(profile),
+            real_fid=scorer.real_fid,
         )
         mixture.manifest = mixture.manifest.model_copy(update={"score": score})
         return mixture

@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d
 
 from lipnode.node.config.space import Space
+from lipnode.node.gan import backbone
 from lipnode.node.gan.recipe import has_bf16
 
-ExtractorName = Literal["classifier", "backbone", "random", "fourier", "papers", "inception"]
+ExtractorName = Literal[
+    "classifier", "backbone", "random", "fourier", "papers", "inception", "dinov2"
+]
 
 
 def _halving_convolutions(space: Space, filters: int, most: int) -> tuple[nn.Sequential, int, int]:
@@ -58,7 +61,7 @@ class PapersClassifier(nn.Module):
 
 
 class Clustered(nn.Module):
-    """For data without labels. `projection` is fitted to the body's principal components, and `head` to k-means."""
+    """A fixed body, its principal components, and a head that is fitted to classes or clusters."""
 
     def __init__(self, body: nn.Module, outputs: int, features: int, classes: int) -> None:
         super().__init__()
@@ -72,7 +75,7 @@ class Clustered(nn.Module):
 
 
 class FourierFeatures(nn.Module):
-    """Waves of many lengths. On raw coordinates, one wide blob would score as well as many narrow modes."""
+    """Waves of many lengths. Without them, one wide blob would score as well as many modes."""
 
     OUTPUTS = 256
 
@@ -91,27 +94,29 @@ class FourierFeatures(nn.Module):
 
 
 class Backbone(nn.Module):
-    """ResNet-18 to the end of its third stage, which describes texture and parts more than ImageNet's classes."""
+    """The mean of the backbone's deepest maps."""
 
-    OUTPUTS = 256
+    OUTPUTS = backbone.CHANNELS[-1]
+    shift: Tensor
+    scale: Tensor
 
-    def __init__(self) -> None:
-        from torchvision.models import resnet18
-
+    def __init__(self, space: Space) -> None:
         super().__init__()
-        whole = resnet18()
-        self.trunk = nn.Sequential()
-        for name in ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3"):
-            self.trunk.add_module(name, getattr(whole, name))
-        self.register_buffer("shift", 2 * torch.tensor([0.485, 0.456, 0.406])[:, None, None] - 1)
-        self.register_buffer("scale", 2 * torch.tensor([0.229, 0.224, 0.225])[:, None, None])
+        self._space = space
+        self.trunk = backbone.build_trunk()
+        self.register_buffer("shift", torch.tensor(backbone.SHIFT)[:, None, None])
+        self.register_buffer("scale", torch.tensor(backbone.SCALE)[:, None, None])
+        height, width, _ = space.shape
+        side = math.sqrt(height * width)
+        # Beside the perceptron that the smallest images train, 64 pixels would cost too much.
+        factor = (32 if side < 32 else min(max(side, 64), 128)) / side
+        self._size = (round(height * factor), round(width * factor))
 
     def forward(self, images: Tensor) -> Tensor:
-        # The smallest images train a perceptron, beside which scoring at 64 pixels would take a third of the time.
-        side = 32 if images.shape[-1] < 32 else min(max(images.shape[-1], 64), 128)
-        if side != images.shape[-1]:
-            images = interpolate(images, side, mode="bilinear", antialias=True)
-        images = (images - self.get_buffer("shift")) / self.get_buffer("scale")
+        images = backbone.as_colour(images, self._space)
+        if images.shape[2:] != self._size:
+            images = interpolate(images, self._size, mode="bilinear", antialias=True)
+        images = (images - self.shift) / self.scale
         with torch.autocast(images.device.type, torch.bfloat16, has_bf16(images.device)):
             maps: Tensor = self.trunk(images.contiguous(memory_format=torch.channels_last))
         return maps.float().mean((2, 3))
@@ -130,7 +135,7 @@ def build_extractor(kind: ExtractorName, space: Space, features: int, classes: i
     if kind == "papers":
         return PapersClassifier()
     if kind == "backbone":
-        return Clustered(Backbone(), Backbone.OUTPUTS, features, classes)
+        return Clustered(Backbone(space), Backbone.OUTPUTS, features, classes)
     if kind == "random":
         return Clustered(*_random_convolutions(space), features, classes)
     waves = FourierFeatures(math.prod(space.network_shape))

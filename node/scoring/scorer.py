@@ -1,4 +1,4 @@
-"""A scorer maps samples to features and classes, and carries the profile of the data that it was made for."""
+"""A scorer maps samples to features and classes, and carries the profile of its own data."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from lipnode.node.config.added import added
 from lipnode.node.config.schema import Section
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset
@@ -18,6 +19,8 @@ from lipnode.node.scoring.extractors import ExtractorName, build_extractor
 from lipnode.node.scoring.metrics import Reference
 from lipnode.node.scoring.profile import Profile
 
+# Raised whenever a scorer would be made or run differently. It is part of its name and its cache.
+VERSION = 2
 MAX_FEATURES = 2048
 # More real samples than this change no figure, and only cost time.
 MAX_REFERENCE_SAMPLES = 60_000
@@ -28,6 +31,7 @@ class ScorerSpec(Section):
     space: Space
     features: Annotated[int, Field(ge=1, le=MAX_FEATURES)]
     classes: Annotated[int, Field(ge=1, le=2**16)]
+    version: Annotated[int, Field(ge=1, le=VERSION)] = added(1)
 
 
 class ProfileMeta(Section):
@@ -39,6 +43,8 @@ class Scorer:
         self.spec = spec
         self.network = network.eval().requires_grad_(False)
         self.reference: Reference
+        # The FID between two halves of the data, which is about the best that samples can score.
+        self.real_fid: float | None = None
         digest = hashlib.sha256()
         for chunk in statedict.encode(spec, network.state_dict()):
             digest.update(chunk)
@@ -53,13 +59,16 @@ class Scorer:
         statedict.assign(network, statedict.section("network", tensors))
         scorer = cls(spec, network)
         scorer.reference = Reference(scorer.parse_profile(statedict.section("real", tensors)))
+        if "real_fid" in tensors:
+            scorer.real_fid = tensors["real_fid"].item()
         return scorer
 
     def encode(self) -> Iterator[bytes]:
-        real = statedict.prefixed("real", self.reference.real.tensors())
-        return statedict.encode(
-            self.spec, statedict.prefixed("network", self.network.state_dict()) | real
-        )
+        tensors = statedict.prefixed("network", self.network.state_dict())
+        tensors |= statedict.prefixed("real", self.reference.real.tensors())
+        if self.real_fid is not None:
+            tensors["real_fid"] = torch.tensor(self.real_fid)
+        return statedict.encode(self.spec, tensors)
 
     def to(self, device: torch.device) -> Self:
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -67,7 +76,7 @@ class Scorer:
         return self
 
     def __call__(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """Features and logits of samples as networks see them, under any number of leading dimensions."""
+        """Features and logits of samples as networks see them, under any leading dimensions."""
         leading = samples.shape[: -len(self.spec.space.shape)]
         flat = samples.flatten(0, len(leading) - 1).to(self._device)
         parts = [

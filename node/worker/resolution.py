@@ -1,6 +1,7 @@
 """Turns a request into a plan: resolves its config, makes the scorer, and cuts the niches."""
 
 import hashlib
+import logging
 from dataclasses import replace
 
 import torch
@@ -8,22 +9,26 @@ from torch import Tensor
 
 from lipnode.node.config import plugins
 from lipnode.node.config.resolved import ResolvedConfig
-from lipnode.node.config.schema import Section
+from lipnode.node.config.schema import RunConfig, Section
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.errors import InputError
-from lipnode.node.gan import statedict
-from lipnode.node.gan.architecture import Facts, class_count
+from lipnode.node.gan import backbone, statedict
+from lipnode.node.gan.architecture import Facts, class_count, condition_length
+from lipnode.node.gan.encoder import EncoderSpec
+from lipnode.node.gan.networks import find_kind
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.orders import Resolve
 from lipnode.node.resolver import resolve_config
-from lipnode.node.scoring.codes import class_density
+from lipnode.node.scoring.codes import Codes, fit_density, fit_encoder, is_chiral
 from lipnode.node.scoring.making import scorer_for
 from lipnode.node.scoring.niches import Niches, find_niches
 from lipnode.node.store import rows
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Niche, Packed, Plan, Request
 from lipnode.protocol.runs import Resolution
+
+logger = logging.getLogger(__name__)
 
 
 def resolve(task: Resolve, blobs: Blobs) -> Resolution:
@@ -32,8 +37,7 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
     data = request.data
     dataset = replace(Dataset.open(blobs.path(data.blob)), threads=task.threads)
     space = data.space.model_copy(update={"classes": dataset.classes})
-    facts = Facts(space, data.count, task.lanes, task.threads, device.type == "cuda")
-    config = resolve_config(request.config, facts)
+    config = _resolved(request.config, space, dataset, task)
     _check_networks(config, space)
     scorer = scorer_for(dataset, data.blob, config.scorer, task.cache, device)
     if config.niches > 1:
@@ -42,9 +46,16 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
     else:
         found = Niches([torch.arange(data.count)], [1.0], [0] * config.grid.size)
         niches = [Niche(size=1)]
-    if classes := class_count(config.network, space):
+    encoder, codes = None, Codes(torch.arange(data.count), torch.zeros(data.count, 0))
+    if find_kind(config.network.kind).encodes:
+        code, has_backbone = config.network.code or 0, bool(config.network.backbone)
+        spec = EncoderSpec(space=data.space, code=code, backbone=has_backbone)
+        encoder, codes = fit_encoder(spec, dataset, config.training.symmetry, device)
+    if condition_length(config.network, space):
+        classes, cluster = class_count(config.network, space), 0
         for number, members in enumerate(found.rows):
-            density = class_density(dataset.labels_at(members), classes, number)
+            density = fit_density(codes, members, dataset.labels, classes, cluster)
+            cluster = int(density.clusters.max()) + 1
             blob = blobs.put(statedict.encode(Section(), density.state_dict()))
             niches[number] = niches[number].model_copy(update={"density": blob})
     plan = Plan(
@@ -58,9 +69,33 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
         niches=tuple(niches),
         cell_niches=tuple(found.of_cells),
         classes=space.classes,
+        encoder=encoder and blobs.put(encoder.encode()),
     )
     blob = blobs.put([plan.encode()])
     return Resolution(blob=blob, rows=config.grid.rows, columns=config.grid.columns)
+
+
+def _resolved(asked: RunConfig, space: Space, dataset: Dataset, task: Resolve) -> ResolvedConfig:
+    """The config with no `auto` left. It does without a backbone that cannot be had, if it may."""
+    facts = Facts(
+        space=space,
+        samples=len(dataset),
+        lanes=task.lanes,
+        lanes_here=task.threads,
+        on_gpu=task.device != "cpu",
+        seconds=task.seconds,
+        is_chiral=is_chiral(dataset),
+    )
+    config = resolve_config(asked, facts)
+    if config.network.backbone or config.scorer == "backbone":
+        try:
+            backbone.pretrained_file()
+        except backbone.NoBackboneError as error:
+            if asked.network.backbone or asked.scorer == "backbone":
+                raise
+            logger.warning("%s. This run works on pixels alone, and so gives worse samples.", error)
+            return resolve_config(asked, facts._replace(has_backbone=False))
+    return config
 
 
 def _check_networks(config: ResolvedConfig, space: Space) -> None:
