@@ -55,7 +55,7 @@ class Painter:
     def draw(self, moment: Moment, subject: Subject) -> Drawing:
         mixture = self._mixture(moment, subject)
         space = mixture.manifest.space
-        made = mixture.labelled_sample(_PICTURES if space.is_image else _ROWS, _SEED)[0].numpy()
+        made = mixture.stored_sample(_PICTURES if space.is_image else _ROWS, _SEED).numpy()
         real = self._real_samples(subject, len(made))
         facts: dict[str, Any] = {"whyNoData": self._why_no_data}
         if not space.is_image:
