@@ -188,7 +188,7 @@ def _open(file: BinaryIO, head: bytes) -> Image.Image:
     elif head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head:
         from pillow_heif import HeifImageFile
 
-        image = HeifImageFile(file)
+        image = HeifImageFile(file)  # type: ignore[no-untyped-call]
     else:
         image = Image.open(file, formats=_pillow_formats())
     check_size(*image.size)
@@ -199,7 +199,7 @@ def _orientation(image: Image.Image) -> int:
     if "exif" not in image.info and "xmp" not in image.info:
         return 1
     orientation = image.getexif().get(ExifTags.Base.Orientation)
-    return orientation if orientation in range(1, 9) else 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
 
 
 def _upright_size(image: Image.Image) -> Size:

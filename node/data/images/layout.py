@@ -45,7 +45,8 @@ def arrange(
     remarks: Remarks,
 ) -> list[tuple[str, int | None]]:
     """The pictures of the chosen split in a fixed order, each with its label if it has one."""
-    pictures, others = [], []
+    pictures: list[str] = []
+    others: list[str] = []
     for name in names:
         (pictures if is_picture(name) else others).append(name)
     _check_count(origin, pictures, others)

@@ -66,9 +66,10 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _image_column(schema: Any) -> str | None:
+    """The first column of pictures, preferring one with a usual name."""
     from pyarrow import types
 
-    found = []
+    found: list[tuple[bool, int, str]] = []
     for column in schema:
         is_named = column.name.lower() in _IMAGE_COLUMNS
         is_bytes = types.is_binary(column.type) or types.is_large_binary(column.type)

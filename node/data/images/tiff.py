@@ -18,7 +18,7 @@ from lipnode.node.data.images.frame import Frame, cast, opaque, size_of
 
 # What slide scanners add to the scan.
 _EXTRA_SERIES = ("Thumbnail", "Label", "Macro")
-_PILLOW_MODES = {
+_PILLOW_MODES: dict[int, str] = {
     PHOTOMETRIC.SEPARATED: "CMYK",
     PHOTOMETRIC.YCBCR: "YCbCr",
     PHOTOMETRIC.CIELAB: "LAB",
