@@ -94,9 +94,11 @@ class FolderWriter:
         agreement = "as agreed earlier"
         if held := run["result"]:
             agreement = f"agreed by {held['agreed_by']} of {held['members']}"
+        real_fid = results.real_fid(delivery.mixture)
         logger.info(
-            "FID %.4g on %s with %d samples, %s",
+            "FID %.4g%s on %s with %d samples, %s",
             stored.result.score,
+            "" if real_fid is None else f" (real pictures score {real_fid:.2g})",
             delivery.plan.scorer_name,
             10 * delivery.plan.config.score_samples,
             agreement,

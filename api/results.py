@@ -129,3 +129,15 @@ def previews(source: Source, run_id: str, plan: Plan) -> bytes:
 
     found = {each.cell: source.blob(each.preview) for each in source.checkpoints(run_id)}
     return pictures.to_png(pictures.torus(found, plan.grid, plan.cell_niches))
+
+
+def real_fid(mixture: Path) -> float | None:
+    """What real pictures score on a mixture's scorer, if that is known. It needs no torch."""
+    from safetensors import safe_open
+
+    from lipnode.node.data.packed_file import METADATA_KEY
+    from lipnode.node.mixture.manifest import Manifest
+
+    with safe_open(mixture, "np") as file:
+        score = Manifest.parse(file.metadata()[METADATA_KEY]).score
+    return score.real_fid if score else None

@@ -68,14 +68,19 @@ class PreparedRun:
         if config is None:
             return cls._of_stored(wish, client)
         lineage = _lineage(client, wish.ancestor) if wish.ancestor else None
+        is_resized = False
         if lineage:
+            # The layers of these networks are numbered by size, and so carry over to another.
+            is_resized = lineage.network.kind == "projected" and config.image_size != "auto"
             config = _inherited(config, lineage)
         code = plugins.code_of(config)
         with meter("packing") as advance:
-            prepared = prepare(config, wish.data, advance, like=lineage and lineage.space)
+            like = lineage.space if lineage and not is_resized else None
+            prepared = prepare(config, wish.data, advance, like)
         logger.info("%s", Inspection(prepared).summary())
         path, packed = prepared.path, prepared.packed
-        if lineage and lineage.space.shape != packed.space.shape:
+        compared = slice(-1 if is_resized else None, None)
+        if lineage and lineage.space.shape[compared] != packed.space.shape[compared]:
             raise InputError(
                 f"--from {wish.ancestor} makes samples of shape {lineage.space.shape}, "
                 f"not {packed.space.shape}"
@@ -235,7 +240,9 @@ def _inherited(config: RunConfig, lineage: _Lineage) -> RunConfig:
 
     It also names the ancestor's size where 0.1.0 did, so that those runs keep their ids.
     """
-    update: dict[str, object] = {"network": lineage.network}
+    # Whether the networks are told classes depends on the new data.
+    network = lineage.network.model_copy(update={"conditional": config.network.conditional})
+    update: dict[str, object] = {"network": network}
     side = lineage.space.shape[0]
     is_square = lineage.space.is_image and lineage.space.shape[1] == side
     if is_square and config.image_size == "auto" and side in (28, 32, 64, 128, 256):

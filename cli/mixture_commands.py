@@ -24,7 +24,7 @@ seed_option = click.option("--seed", type=count(2**63 - 1, least=0), default=0, 
 scorer_option = click.option(
     "--scorer",
     default="auto",
-    help="classifier, backbone, random, fourier, inception[:WEIGHTS], or mnist_cnn.pkl.",
+    help="classifier, backbone, random, fourier, dinov2, inception[:WEIGHTS], or mnist_cnn.pkl.",
 )
 overwrite_option = click.option(
     "--overwrite", is_flag=True, help="Replace a file that is not an earlier, unchanged output."

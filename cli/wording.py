@@ -122,6 +122,8 @@ def evaluation(rows: Sequence[Mapping[str, Any]]) -> str:
         "precision": "precision",
         "recall": "recall",
     }
+    if rows[0]["copies"] is not None:
+        keys["copies"] = "copies"
     lines = [table([{title: row[key] for title, key in keys.items()} for row in rows])]
     lines.append(f"on {rows[0]['scorer']}, with {rows[0]['samples']} samples")
     for row in rows:

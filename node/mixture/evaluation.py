@@ -23,6 +23,8 @@ PAIRED_SAMPLES = 5000
 # Beyond the data's own size, more samples sharpen no figure.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 1000, 10_000
 _SAMPLES_A_CLASS = 200
+# How many samples are looked for among all the data.
+_SEARCHED_SAMPLES = 1000
 # As is usual, IS is the mean over ten splits of the samples.
 _SPLITS = 10
 _TILE_HEIGHT, _GAP = 96, 4
@@ -53,6 +55,8 @@ class Evaluation(NamedTuple):
     recall: float
     # The share of samples in each of the scorer's classes.
     histogram: list[float]
+    # For images, the part of the samples that repeat one in the data.
+    copies: float | None
     # Empty for data without labels.
     classes: tuple[ClassFigures, ...] = ()
 
@@ -104,6 +108,7 @@ class Evaluator:
             precision=precision,
             recall=recall,
             histogram=profile.histogram.tolist(),
+            copies=self._copies(mixture, min(samples, _SEARCHED_SAMPLES), seed),
         )
 
     def by_class(self, mixture: Mixture, samples: int, seed: int) -> tuple[ClassFigures, ...]:
@@ -155,6 +160,14 @@ class Evaluator:
         sheet = pictures.tile(tiles, rows.shape[1] + 1, gap=_GAP)
         sheet.paste(_DIVIDER, (width + _GAP, 0, width + 2 * _GAP, sheet.height))
         return sheet
+
+    def _copies(self, mixture: Mixture, samples: int, seed: int) -> float | None:
+        dataset = self.judge.dataset
+        if not dataset.space.is_image:
+            return None
+        made = self.judge.batches(mixture.blocks(samples, seed))
+        real = dataset.through(neighbours.thumbnails, torch.arange(len(dataset)))
+        return neighbours.copies(torch.cat(list(map(neighbours.thumbnails, made))), real)
 
     @functools.cached_property
     def _real_features(self) -> Tensor:

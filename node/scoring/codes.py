@@ -136,6 +136,8 @@ def _components(values: Tensor, count: int) -> Tensor:
     if count:
         variances, axes = torch.linalg.eigh(values.double().T.cov())
         variances, axes = variances.flip(0)[:count].clamp(min=0), axes.flip(1)[:, :count]
+        # With a fixed sign, the same pictures get much the same codes at another size.
+        axes = axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
         gains = (variances + 1e-6 * variances[0] + 1e-20) ** -0.25
         spread = ((variances * gains**2).sum() / count).sqrt()
         weights[: len(gains)] = (axes * gains / (spread + 1e-20)).T

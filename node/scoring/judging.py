@@ -16,8 +16,11 @@ from lipnode.node.gan import statedict
 from lipnode.node.scoring import foreign
 from lipnode.node.scoring.making import scorer_for
 from lipnode.node.scoring.metrics import Reference
-from lipnode.node.scoring.scorer import ProfileMeta, Scorer
+from lipnode.node.scoring.scorer import MAX_REFERENCE_SAMPLES, ProfileMeta, Scorer
 from lipnode.node.store import atomic
+
+# A core takes minutes over this many.
+_DINOV2_PICTURES = 5000
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,10 @@ class Judge:
 
     @classmethod
     def of(cls, packed: Path, name: str, cache: Path, device: torch.device) -> Self:
-        """`packed` is named by its hash. `name` is a built-in scorer, `inception[:WEIGHTS]`, or the papers' file."""
+        """Open a packed dataset, which is named by its hash, with a scorer.
+
+        `name` is a built-in scorer, `dinov2`, `inception[:WEIGHTS]`, or the papers' file.
+        """
         dataset, (kind, _, weights) = Dataset.open(packed), name.partition(":")
         if name in SCORER_NAMES:
             return cls(dataset, scorer_for(dataset, packed.stem, name, cache, device), device)
@@ -36,18 +42,21 @@ class Judge:
             scorer = foreign.inception_scorer(
                 Path(weights).expanduser() if weights else None, dataset.space
             )
+        elif name == "dinov2":
+            scorer = foreign.dinov2_scorer(dataset.space)
         elif Path(name).expanduser().is_file():
             scorer = foreign.papers_scorer(Path(name).expanduser(), dataset.space)
         else:
             raise InputError(
-                f"--scorer {name} is not a file, inception, or one of {', '.join(SCORER_NAMES)}"
+                f"--scorer {name} is not a file, dinov2, inception, or one of {', '.join(SCORER_NAMES)}"
             )
         path = cache / "profiles" / f"{scorer.name}-{packed.stem}"
         scorer.to(device)
         with suppress(FileNotFoundError, DamagedError):
             scorer.reference = Reference(scorer.load_profile(path))
             return cls(dataset, scorer, device)
-        scorer.reference = scorer.measure(dataset)
+        most = _DINOV2_PICTURES if name == "dinov2" else MAX_REFERENCE_SAMPLES
+        scorer.reference = scorer.measure(dataset, dataset.some_rows(most))
         with atomic.replacing(path) as file:
             file.writelines(
                 statedict.encode(ProfileMeta(scorer=scorer.name), scorer.reference.real.tensors())
@@ -55,7 +64,7 @@ class Judge:
         return cls(dataset, scorer, device)
 
     def batches(self, blocks: Iterable[Tensor]) -> Iterator[Tensor]:
-        """Stored samples as the scorer takes them: in this data's scaling, which need not be the generator's."""
+        """Stored samples as the scorer takes them: in this data's scaling, not a generator's."""
         scaling = Scaling(self.dataset.space, self.device)
         size = self.dataset.space.batch_on(self.device.type)
         return (scaling.to_network(part) for block in blocks for part in block.split(size))

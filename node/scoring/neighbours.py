@@ -1,9 +1,13 @@
 """The figures that need samples' own features, and not only their averages."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 _ROWS = 1024
+_THUMBNAIL_SIDE = 16
 
 
 def nearest(points: Tensor, others: Tensor, rank: int = 1) -> tuple[Tensor, Tensor]:
@@ -47,3 +51,20 @@ def kernel_distance(real: Tensor, fake: Tensor) -> float:
         return (total(points, points) - diagonal) / (len(points) * (len(points) - 1))
 
     return within(real) + within(fake) - 2 * total(real, fake) / (len(real) * len(fake))
+
+
+def thumbnails(images: Tensor) -> Tensor:
+    return adaptive_avg_pool2d(images, _THUMBNAIL_SIDE).cpu()
+
+
+def copies(made: Tensor, real: Iterable[Tensor]) -> float:
+    """The part of the thumbnails that lie under half as far from one real one as from the next.
+
+    A mirror image counts as the same picture. The real ones come in batches.
+    """
+    poses = torch.stack([made.flatten(1), made.flip(-1).flatten(1)])
+    least = torch.full((len(made), 2), torch.inf)
+    for batch in real:
+        distances = torch.cdist(poses, batch.flatten(1)).amin(0)
+        least = torch.cat([least, distances], 1).topk(2, largest=False).values
+    return (least[:, 0] < least[:, 1] / 2).double().mean().item()

@@ -22,7 +22,7 @@ from lipnode.node.errors import InputError
 from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.mixture.evaluation import Evaluator
 from lipnode.node.mixture.weights import minimise_on_simplex
-from lipnode.node.scoring import clustering, neighbours
+from lipnode.node.scoring import clustering, foreign, neighbours
 from lipnode.node.scoring.making import scorer_for
 from lipnode.node.scoring.metrics import Reference, inception_score
 from lipnode.node.scoring.profile import Profile
@@ -195,7 +195,7 @@ def test_inception_gives_torch_fidelitys_own_figures(tmp_path, monkeypatch):
 
 
 def test_without_a_download_the_error_names_the_way_out(tmp_path, monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **options):
         raise OSError("no route")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
@@ -203,8 +203,25 @@ def test_without_a_download_the_error_names_the_way_out(tmp_path, monkeypatch):
         tmp_path / "x.npy",
         np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8),
     )
-    with pytest.raises(InputError, match="scorer=random"):
+    with pytest.raises(InputError, match="LIPNODE_BACKBONE"):
         open_judge(tmp_path / "x.npy", "auto", None, "train", "cpu")
     assert open_judge(
         tmp_path / "x.npy", "random", None, "train", "cpu"
     ).scorer.reference.variance == pytest.approx(95, rel=0.01)
+
+
+def test_copies_are_found_through_noise_and_mirrors_and_new_pictures_are_none():
+    real, new = torch.rand(2, 100, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    made = torch.cat([real[:10] + 0.05 * new[:10], real[90:].flip(-1), new[20:]])
+    assert neighbours.copies(made, real.split(30)) == pytest.approx(0.2)
+
+
+def test_dinov2_gives_the_published_models_class_token():
+    from transformers import AutoImageProcessor
+
+    pixels = torch.randint(256, (2, 3, 112, 112), dtype=torch.uint8)
+    scorer = foreign.dinov2_scorer(Space(shape=(112, 112, 3)))
+    processor = AutoImageProcessor.from_pretrained(foreign.DINOV2)
+    inputs = processor(pixels, do_resize=False, do_center_crop=False, return_tensors="pt")
+    expected = scorer.network.model(**inputs).last_hidden_state[:, 0]
+    torch.testing.assert_close(scorer(pixels / 127.5 - 1)[0], expected, atol=1e-2, rtol=1e-2)

@@ -5,7 +5,10 @@ from scipy.stats import mannwhitneyu
 
 from lipnode.api.local_grid import LocalGrid
 from lipnode.node.cell import operators
+from lipnode.node.cell.averaging import averaged
 from lipnode.node.cell.fitness import AllPairsFitness, InferenceStack, pair_losses
+from lipnode.node.cell.serializer import is_worth_keeping, kept_snapshots
+from lipnode.node.cell.state import Cell
 from lipnode.node.config.loading import load_config, presets
 from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.data.synthetic import RING8
@@ -13,6 +16,7 @@ from lipnode.node.errors import DamagedError
 from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.gan.batch import Batch
 from lipnode.node.mixture import file
+from lipnode.node.store.formats import Snapshot
 
 SMALL = {
     "dataset": "ring8",
@@ -345,3 +349,35 @@ def test_gaussian_mutation_has_the_spread_of_one_for_each_batch_and_stays_bounde
         for _ in range(50)
     ]
     assert (min(wild), max(wild)) == pytest.approx((2e-5, 2e-3))
+
+
+def test_the_best_generation_is_kept_however_early_or_odd_it_was():
+    scores = {generation: 60 + generation % 7 for generation in range(1, 61)} | {23: 16}
+    kept = []
+    for generation, score in scores.items():
+        latest = Snapshot(generation=generation, score=score, generator="0" * 64, profile="0" * 64)
+        kept = [*kept_snapshots(kept, latest, 4), latest]
+    assert [each.generation for each in kept] == [23, 48, 52, 56, 60]
+    assert is_worth_keeping(Cell(0, 23, None, score=16, best_score=16))
+    assert not is_worth_keeping(Cell(0, 25, None, score=64, best_score=16))
+
+
+def test_averaging_with_late_weights_undoes_no_progress(make):
+    grid = make(changes={"niches": 1, "grid": "1x2", "samples_per_generation": 1000})
+    grid.step()
+    late = grid.cells[0].centre._replace(cell=1)
+    grid.put(grid.cells[1]._replace(generation=0))
+    (outcome,) = grid.step([0])
+    merged = averaged(outcome.cell, [late], grid.resources.recipe)
+    torch.testing.assert_close(merged.pair.generator.weights, outcome.cell.pair.generator.weights)
+
+
+def test_the_learning_rate_falls_over_the_last_part_of_the_run(make):
+    changes = {"grid": "1x1", "samples_per_generation": 200, "training.rate_decay": 0.5}
+    changes |= {"evolution.mutation.kind": "none", "training.centred": False}
+    for progress, expected in (0.3, 1e-3), (0.75, 5e-4):
+        grid = make(changes=changes)
+        before = grid.cells[0].pair.generator.weights
+        after = grid.step(progress=progress)[0].cell.pair.generator
+        assert (after.weights - before).abs().max().item() == pytest.approx(expected, rel=1e-3)
+        assert after.learning_rate == 1e-3
