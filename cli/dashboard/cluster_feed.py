@@ -11,7 +11,7 @@ from lipnode.cli.dashboard.feed import Cursor, Moment, TrainingData, View, follo
 from lipnode.node.errors import InputError, NodeError
 from lipnode.node.options import NodeOptions
 from lipnode.node.status import RunStatus
-from lipnode.node.store.formats import Checkpoint, Plan
+from lipnode.node.store.formats import Checkpoint, Plan, Snapshot
 
 # A daemon that is silent for so long is given up, and another is looked for.
 _ANSWER_SECONDS = 5
@@ -139,19 +139,21 @@ def _follow_node(client: Client, run_id: str, node: str, cursor: Cursor) -> Iter
 
 
 def _moments(checkpoints: Sequence[Checkpoint], plan: Plan) -> list[Moment]:
-    """The generations of which every cell keeps a snapshot, and then each cell's latest."""
+    """For each generation that is kept, every cell's last snapshot until then, if all have one.
+
+    Cells keep different generations, so a moment goes by their mean.
+    """
     weights = [plan.share_of(each.cell) for each in checkpoints]
-    kept = [
-        {snapshot.generation: snapshot.generator for snapshot in each.snapshots}
-        for each in checkpoints
-    ]
-    generators = {
-        generation: [snapshots[generation] for snapshots in kept]
-        for generation in sorted(set(kept[0]).intersection(*kept))
-    }
-    latest = sum(each.generation for each in checkpoints) // len(checkpoints)
-    generators[latest] = [each.snapshots[-1].generator for each in checkpoints]
-    return [
-        Moment(generation, tuple(zip(blobs, weights, strict=True)))
-        for generation, blobs in generators.items()
-    ]
+    first = max(each.snapshots[0].generation for each in checkpoints)
+    kept = {snapshot.generation for each in checkpoints for snapshot in each.snapshots}
+    moments = {}
+    for until in sorted(generation for generation in kept if generation >= first):
+        chosen = [_last_until(each.snapshots, until) for each in checkpoints]
+        mean = sum(snapshot.generation for snapshot in chosen) // len(chosen)
+        generators = [snapshot.generator for snapshot in chosen]
+        moments[mean] = Moment(mean, tuple(zip(generators, weights, strict=True)))
+    return list(moments.values())
+
+
+def _last_until(snapshots: Sequence[Snapshot], generation: int) -> Snapshot:
+    return next(each for each in reversed(snapshots) if each.generation <= generation)

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any, Literal, TypedDict
 
-_FEWEST_POINTS = 4
-# Scores of the same generator differ by about this much from one draw to the next.
+# A fall shows early. To say that there is none takes more.
+_POINTS_FOR_A_FALL = 4
+_POINTS_FOR_NO_FALL = 8
+# A smaller change is taken for chance.
 _NOISE = 0.05
 
 
@@ -19,25 +21,25 @@ class Trend(TypedDict):
 def trend_of(curves: Mapping[str, Any]) -> Trend | None:
     """By the mixture's curve or, while that is too short, the cells' mean. None if both are."""
     mixture = curves["mixture"]
-    of: Literal["mixture", "cells"] = "mixture"
-    change = _change(mixture["generations"], mixture["scores"])
-    if change is None:
-        of, change = "cells", _change(curves["generations"], curves["mean"])
-    if change is None:
-        return None
-    if abs(change) <= _NOISE:
-        return Trend(direction="level", change=change, of=of)
-    return Trend(direction="improving" if change < 0 else "worsening", change=change, of=of)
+    by_mixture = _trend(mixture["generations"], mixture["scores"], "mixture")
+    return by_mixture or _trend(curves["generations"], curves["mean"], "cells")
 
 
-def _change(generations: Sequence[int], scores: Sequence[float | None]) -> float | None:
+def _trend(
+    generations: Sequence[int], scores: Sequence[float | None], of: Literal["mixture", "cells"]
+) -> Trend | None:
     pairs = zip(generations, scores, strict=True)
-    points = [(generation, score) for generation, score in pairs if score is not None]
-    if len(points) < _FEWEST_POINTS:
+    points = [(generation, score) for generation, score in pairs if score]
+    if len(points) < _POINTS_FOR_A_FALL:
         return None
     end = points[-1][0]
     recent = [score for generation, score in points if generation > 0.75 * end]
     before = [score for generation, score in points if 0.5 * end < generation <= 0.75 * end]
-    if not before or median(before) <= 0:
+    if not before:
         return None
-    return round(median(recent) / median(before) - 1, 3)
+    change = round(median(recent) / median(before) - 1, 3)
+    if change < -_NOISE:
+        return Trend(direction="improving", change=change, of=of)
+    if len(points) < _POINTS_FOR_NO_FALL:
+        return None
+    return Trend(direction="worsening" if change > _NOISE else "level", change=change, of=of)

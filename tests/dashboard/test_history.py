@@ -55,6 +55,7 @@ def test_weights_are_traced_to_the_cell_that_they_came_from():
         ([80, 20, 10, 10.2, 9.9, 10.1, 10.3, 9.8], "level"),
         ([80, 20, 10, 8, 9, 10, 30, 60], "worsening"),
         ([80, 40, 20], None),
+        ([80, 40, 20, 20], None),
     ],
 )
 @pytest.mark.parametrize("of", ["mixture", "cells"])

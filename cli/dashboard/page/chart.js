@@ -4,6 +4,10 @@ import { element } from "./dom.js";
 import { brief } from "./wording.js";
 
 const LOGARITHMIC = 3;
+// In pixels: between two ticks, and of a chart's height that is not for its lines.
+const TICK_SPACE = 24;
+const AXIS_ROOM = 40;
+const BY_ROUNDNESS = [1, 3, 2, 5, 7, 1.5, 4, 6, 8, 9, 2.5, 1.2, 1.4, 1.6, 1.8, 1.1, 2.2, 3.5, 4.5];
 const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7].flatMap((power) =>
   [1, 2, 5].map((n) => n * 10 ** power),
 );
@@ -20,25 +24,18 @@ function paddedRange(isLogarithmic) {
   };
 }
 
-/** Round values for a logarithmic axis: as many as fit, however few decades it spans. */
-function logarithmicTicks(_plot, _axis, low, high) {
+/** Round values for a logarithmic axis, however few decades it spans: the roundest that fit. */
+function logarithmicTicks(plot, _axis, low, high) {
+  const leastGap = (TICK_SPACE * Math.log(high / low)) / (plot.height - AXIS_ROOM);
   const first = Math.floor(Math.log10(low));
-  const decades = Array.from(
-    { length: Math.ceil(Math.log10(high)) - first + 1 },
-    (_, n) => first + n,
-  );
-  const choices = [
-    [1],
-    [1, 3],
-    [1, 2, 5],
-    [1, 1.5, 2, 3, 5, 7],
-    [1, 1.1, 1.2, 1.4, 1.6, 1.8, 2, 2.2, 2.5, 2.8, 3, 3.5, 4, 4.5, 5, 5.5, 6, 7, 8, 9],
-  ];
-  const ticks = choices
-    .map((steps) => decades.flatMap((decade) => steps.map((step) => step * 10 ** decade)))
-    .map((values) => values.filter((value) => low <= value && value <= high));
-  const enough = ticks.find((values) => values.length >= 3) ?? ticks.at(-1);
-  return enough.filter((_, place) => place % Math.ceil(enough.length / 6) === 0);
+  const count = Math.floor(Math.log10(high)) - first + 1;
+  const decades = Array.from({ length: count }, (_, place) => 10 ** (first + place));
+  const ticks = [];
+  for (const value of BY_ROUNDNESS.flatMap((step) => decades.map((decade) => step * decade))) {
+    const hasRoom = ticks.every((tick) => Math.abs(Math.log(value / tick)) >= leastGap);
+    if (low <= value && value <= high && hasRoom) ticks.push(value);
+  }
+  return ticks.toSorted((a, b) => a - b);
 }
 
 function axes(isLogarithmic) {
@@ -52,7 +49,7 @@ function axes(isLogarithmic) {
   const ticks = isLogarithmic ? { splits: logarithmicTicks, filter: (_plot, all) => all } : {};
   return [
     { ...shared, size: 24, space: 60, incrs: WHOLE_STEPS },
-    { ...shared, ...ticks, size: 56, space: 24, values: (_plot, all) => all.map(brief) },
+    { ...shared, ...ticks, size: 56, space: TICK_SPACE, values: (_plot, all) => all.map(brief) },
   ];
 }
 
