@@ -1,25 +1,24 @@
 """Keeps a worker's new blobs from being collected before it has told the daemon about them.
 
-Of the blobs that nothing names the daemon spares only the young, and a report may come minutes
-after its first blob.
+A report may come minutes after its first blob was written, so the worker renews their leases.
 """
 
-import os
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from lipnode.node.store.blobs import Blobs
 
 
 class UnreportedBlobs(Blobs):
+    """A blob store that keeps what each thread writes until that thread has reported."""
+
     def __init__(self, folder: Path, every_seconds: float = 5) -> None:
         super().__init__(folder)
         # By thread, since each reports its own.
         self._written: dict[int, tuple[str, ...]] = {}
-        threading.Thread(target=self._keep_young, args=(every_seconds,), daemon=True).start()
+        threading.Thread(target=self._renew_leases, args=(every_seconds,), daemon=True).start()
 
     def put(self, chunks: Iterable[bytes], durable: bool = True) -> str:
         blob = super().put(chunks, durable)
@@ -31,9 +30,8 @@ class UnreportedBlobs(Blobs):
         """Let go of the blobs that this thread has written."""
         self._written.pop(threading.get_ident(), None)
 
-    def _keep_young(self, every_seconds: float) -> None:
+    def _renew_leases(self, every_seconds: float) -> None:
         while True:
             time.sleep(every_seconds)
-            for blob in [blob for blobs in list(self._written.values()) for blob in blobs]:
-                with suppress(FileNotFoundError):
-                    os.utime(self.path(blob))
+            for blobs in list(self._written.values()):
+                self.lease(blobs)
