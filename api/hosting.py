@@ -29,6 +29,7 @@ _SUCCESSION_SECONDS = 15
 # Commands that follow a run fetch its mixture in this time.
 _LINGER_SECONDS = 5
 _POLL_SECONDS = 0.2
+_STATUS_SECONDS = 10
 
 
 @contextmanager
@@ -82,10 +83,13 @@ class LocalDaemon:
     ) -> None:
         waiting: list[RunStatus] = []
         with self._own, suppress(DaemonGoneError):
-            # Whoever interrupts a command wants the machine back.
-            if self.is_own and not isinstance(error, KeyboardInterrupt):
-                waiting = _depending_runs(self.client)
-        if waiting:
+            if self.is_own:
+                waiting = _depending_runs(self.client.with_timeout(_STATUS_SECONDS))
+        if isinstance(error, KeyboardInterrupt):
+            # Whoever interrupts a command wants the machine back. Its own run is one of these.
+            if len(waiting) > 1:
+                logger.info("%s stay open; `lipnode start` takes them up", _named(waiting))
+        elif waiting:
             _leave_in_background(self._options, waiting)
 
     def _host(self) -> None:
@@ -104,6 +108,10 @@ def _depending_runs(client: Client) -> list[RunStatus]:
     return [run for run in _open_runs(client) if is_alone or run["submitted_here"]]
 
 
+def _named(runs: list[RunStatus]) -> str:
+    return ", ".join(f"{run['name']} ({run['id']})" for run in runs)
+
+
 def _await_daemon(options: NodeOptions) -> Client | None:
     deadline = time.monotonic() + _SUCCESSION_SECONDS
     while time.monotonic() < deadline:
@@ -120,7 +128,7 @@ def _leave_in_background(options: NodeOptions, waiting: list[RunStatus]) -> None
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
-    names = ", ".join(f"{run['name']} ({run['id']})" for run in waiting)
+    names = _named(waiting)
     if _await_daemon(options):
         logger.info("the daemon stays, as process %d, until it has trained %s", process.pid, names)
     else:

@@ -91,8 +91,9 @@ def _to_onnx(mixture: Mixture) -> bytes:
     size = sum(tensor.nbytes for tensor in mixture.state_dict().values())
     if size > _MOST_ONNX_BYTES:
         raise InputError("an .onnx file holds under 2 GiB; export a .pt2, or fewer generators")
-    decompositions = {torch.ops.aten.special_ndtri.default: _normal_quantile}
-    program = _trace_whole(mixture).run_decompositions(decompositions)
+    program, ndtri = _trace_whole(mixture), torch.ops.aten.special_ndtri.default
+    if any(node.target == ndtri for node in program.graph.nodes):
+        program = program.run_decompositions({ndtri: _normal_quantile})
     count = 2 if mixture.classes else 1
     # The exporter reports on operators and libraries that no mixture uses.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -56,6 +56,16 @@ def test_a_finished_run_opens_and_is_extended(table):
     assert not list(table.out.glob("earlier-*"))
 
 
+def test_another_training_of_a_finished_run_is_kept_apart(table):
+    """As on a second host that shares the home, or in a new Slurm job."""
+    before = {path: path.read_bytes() for path in table.out.iterdir()}
+    printed = table.run(*TABLE, "--out", "out", "--state-dir", "second").stdout
+    assert before == {path: path.read_bytes() for path in before}
+    (second,) = table.out.glob("*/mixture.safetensors")
+    assert str(second.relative_to(table.home)) in printed
+    assert "fixture" not in second.with_name("log.jsonl").read_text()
+
+
 def test_a_mixture_of_pictures_gives_the_same_samples(pictures):
     samples = lipnode.load(pictures.home / "finished").sample(4, seed=0).numpy()
     # Another CPU may round a pixel the other way.

@@ -13,9 +13,11 @@ from scipy.special import ndtr
 import lipnode
 from lipnode.node.config.schema import Network
 from lipnode.node.config.space import Space
+from lipnode.node.data.tables import codec
 from lipnode.node.gan.networks import build_generator
 from lipnode.node.mixture.manifest import Manifest, Member
 from lipnode.node.mixture.model import Inputs, Mixture
+from lipnode.node.mixture.table_program import TableDecoder
 from tests.library.making import CLASSES, brightness_class, classed_mixture
 from tests.mixtures.making import random_mixture
 from tests.mixtures.test_commands import run, saved
@@ -105,7 +107,7 @@ def test_convolutional_generators_without_classes_take_noise_alone():
 
 
 def test_a_table_comes_out_in_its_own_units():
-    space = read(trips(200)[["start", "end", "colour", "passengers", "tip"]]).remarks.space
+    space = read(trips(200)[["passengers", "tip"]]).remarks.space
     network = Network(kind="tabular", width=4, latent=16)
     torch.manual_seed(0)
     manifest = Manifest(space=space, members=[Member(network=network)])
@@ -115,7 +117,13 @@ def test_a_table_comes_out_in_its_own_units():
     (rows,) = session.run(None, {"noise": values.numpy()})
     ours = own_samples(mixture, values, [(0, 0)] * 400).numpy()
     # The generator scrambles its 32-bit noise, so runtimes differ in a rank's fifth digit.
-    np.testing.assert_allclose(rows[:, :2], ours[:, :2], atol=1e-3 * np.ptp(ours[:, 0]), rtol=0)
-    assert np.isclose(rows[:, 2:], ours[:, 2:], rtol=1e-12, equal_nan=True).mean() > 0.995
-    assert np.isnan(rows[:, 3]).any()
-    assert (rows[:, 1] > rows[:, 0]).all()
+    assert np.isclose(rows, ours, rtol=1e-12, equal_nan=True).mean() > 0.995
+    assert np.isnan(rows[:, 0]).any()
+
+
+def test_the_traceable_decoder_is_the_codec():
+    table = read(trips()).table
+    assert table.orders or any(column.follows is not None for column in table.columns)
+    stored = codec.typical_rows(table, 2000)
+    decoded = TableDecoder(table)(torch.from_numpy(stored))
+    np.testing.assert_allclose(decoded, codec.decode(table, stored), rtol=1e-14)

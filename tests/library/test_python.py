@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import lipnode
+from lipnode.api import meters
 from lipnode.api.python_calls import with_arguments
 from lipnode.api.submitting import PreparedRun, Wish
+from testbed.lab import wait_for
 from tests.mixtures.making import random_mixture
 from tests.mixtures.test_commands import run as command
 
@@ -73,3 +75,12 @@ def test_errors_name_arguments_and_leave_paths_and_commands_alone():
         with pytest.raises(lipnode.InputError, match=complaint) as raised:
             call()
         assert "--" not in str(raised.value)
+
+
+def test_long_work_is_reported_even_if_it_cannot_count_its_steps(monkeypatch, caplog):
+    monkeypatch.setattr(meters, "_LINE_EVERY_SECONDS", 0.01)
+    caplog.set_level(logging.INFO, "lipnode")
+    with meters.meter("scoring") as advance:
+        wait_for(lambda: "scoring: " in caplog.text)
+        advance(3, 7)
+        wait_for(lambda: "scoring: 3 of 7" in caplog.text)

@@ -8,8 +8,9 @@ import pytest
 
 from lipnode import InputError
 from lipnode.api import runs
+from lipnode.api.submitting import explain_admission
 from lipnode.node.options import NodeOptions
-from lipnode.node.store.formats import Request
+from lipnode.node.store.formats import Request, StoredRun
 from lipnode.node.store.state import StateDir
 from lipnode.protocol.runs import Limits, Run
 from tests.mixtures.test_commands import run as command
@@ -60,3 +61,16 @@ def test_a_run_is_found_by_its_id_name_or_folder(newer):
         description.write("training: abcdefabcdef\n")
     with pytest.raises(InputError, match="another training"):
         runs.find(source, "out")
+
+
+def test_a_new_run_beside_an_interrupted_one_says_how_to_go_on_with_that(newer, caplog):
+    class Idle(runs.Disk):
+        def status(self):
+            return {"run": None, "queue": []}
+
+    state = StateDir(Path("state"))
+    store = state.runs[FINISHED]
+    store.stored = StoredRun(run=store.stored.run.with_limits(Limits(9), min_nodes=1))
+    explain_admission(Idle(state), newer)
+    assert f"its settings are not those of the interrupted run ({FINISHED})" in caplog.text
+    assert f"`lipnode start {FINISHED}`" in caplog.text

@@ -1,11 +1,15 @@
 """A command replaces its own earlier output, and nothing else unless it is asked to."""
 
+import logging
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lipnode
+from lipnode.cli.main import main
 from lipnode.node.config.space import Space
 from tests.mixtures.making import random_mixture
 from tests.mixtures.test_commands import run, saved
@@ -71,3 +75,13 @@ def test_a_folder_is_refilled_until_its_samples_have_been_picked_over(tmp_path):
     (folder / "sample-0.png").unlink()
     with pytest.raises(lipnode.InputError, match=r"already holds sample-1\.png"):
         run("sample", "m.safetensors", "-n", 2, "--out", folder)
+
+
+def test_a_disk_without_room_is_no_fault_of_the_input(monkeypatch, capsys):
+    words = ["lipnode", "sample", "m.safetensors", "-n", "1e10", "--out", "vast.npy"]
+    monkeypatch.setattr(sys, "argv", words)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(logging.getLogger("lipnode"), "level", logging.NOTSET)
+    with pytest.raises(SystemExit, match="1"):
+        main()
+    assert "vast.npy: 10000000000 samples take" in capsys.readouterr().err
