@@ -62,31 +62,37 @@ def write_folder(folder, side):
 
 
 def seconds_to_draw(page, url):
-    started = time.monotonic()
+    """By the clock, and of the server's CPU time."""
+    started, cpu_at_start = time.monotonic(), time.process_time()
     page.goto(url)
     drawn = f"document.querySelector('#time output').textContent == 'generation {GENERATIONS}'"
     page.wait_for_function(f"() => {drawn}")
-    return time.monotonic() - started
+    return time.monotonic() - started, time.process_time() - cpu_at_start
 
 
 def measure(browser, folder):
     """The seconds for the first opening, and for opening it again."""
     with Dashboard(Board(FolderFeed(folder)), 0) as server, browser.new_page() as page:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        seconds = [seconds_to_draw(page, server.url) for _ in range(2)]
+        seconds = [*seconds_to_draw(page, server.url), *seconds_to_draw(page, server.url)]
         server.shutdown()
     return seconds
 
 
 def main():
     with sync_playwright() as driver, tempfile.TemporaryDirectory() as name:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
         for side in SIDES:
             write_folder(Path(name), side)
             rounds = [measure(browser, Path(name)) for _ in range(REPEATS)]
-            first, again = map(statistics.median, zip(*rounds, strict=True))
+            first, cpu, again, _ = map(statistics.median, zip(*rounds, strict=True))
             megabytes = Path(name, "log.jsonl").stat().st_size / 1e6
-            print(f"{side}x{side}, {megabytes:.0f} MB of log: {first:.2f} s, again {again:.2f} s")
+            print(
+                f"{side}x{side}, {megabytes:.0f} MB of log: {first:.2f} s "
+                f"({cpu:.2f} s of the server's CPU), and again in {again:.2f} s"
+            )
 
 
 if __name__ == "__main__":

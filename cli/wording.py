@@ -29,9 +29,9 @@ def headline(run: RunStatus) -> str:
         if run["seconds_left"] is not None:
             parts.append(f"{duration(run['seconds_left'])} left")
     if result := run["result"]:
-        parts.append(
-            f"FID {result['score']:.4g}, agreed by {result['agreed_by']} of {result['members']}"
-        )
+        parts.append(f"FID {result['score']:.4g}")
+        if result["members"]:
+            parts.append(f"agreed by {result['agreed_by']} of {result['members']}")
     reason = run["failure"] or run["waiting"]
     return f"{run['name']} ({run['id']}): {', '.join(parts)}" + (f": {reason}" if reason else "")
 
@@ -39,11 +39,9 @@ def headline(run: RunStatus) -> str:
 def node_line(node: NodeStatus) -> str:
     if not node["live"]:
         return "not answering"
-    parts = [
-        node["devices"],
-        f"{len(node['cells'])} cells" if node["cells"] else "idle",
-        node["trouble"],
-    ]
+    cells = len(node["cells"])
+    work = {0: "idle", 1: "1 cell"}.get(cells, f"{cells} cells")
+    parts = [node["devices"], work, node["trouble"]]
     if node["cells"] and node["samples_per_second"]:
         parts.append(f"{node['samples_per_second']:,.0f} samples/s")
     return ", ".join(filter(None, parts))

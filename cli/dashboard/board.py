@@ -146,7 +146,7 @@ class RunWatch:
             return run
         held = {cell["cell"]: cell for cell in run["cells"] if cell["owner"]}
         cells = [held.get(cell["cell"], cell) for cell in known["cells"]]
-        return run | {"cells": cells, "scorer": known["scorer"]}
+        return known | {"cells": cells}
 
     def _gather(self) -> dict[str, Any]:
         run = self._board.account(self._run_id)

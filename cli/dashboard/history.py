@@ -122,14 +122,21 @@ class History:
         return cell["generation"] or max(self._lines[cell["cell"]], default=0)
 
     def _shares(self, reached: Sequence[int], machines: Mapping[str, str]) -> dict[str, float]:
-        """Each machine's part of the samples that were trained on, in generations that stand."""
-        samples = self._samples.copy()
+        """Each machine's part of the samples that were trained on, in generations that stand.
+
+        They sum to less than 1 if lines are missing, as those of a node that died are.
+        """
+        samples, logged = self._samples.copy(), 0
         for cell, generation in enumerate(reached):
-            while lost := self._lines[cell].get(generation := generation + 1):
-                samples[lost.trainer] -= lost.samples
+            lines = self._lines[cell]
+            lost = [line for number, line in lines.items() if number > generation]
+            logged += len(lines) - len(lost)
+            for line in lost:
+                samples[line.trainer] -= line.samples
+        whole = samples.total() * sum(reached) / max(1, logged)
         shares: dict[str, float] = defaultdict(float)
         for trainer, count in samples.items():
-            shares[machines.get(trainer, trainer)] += count / max(1, samples.total())
+            shares[machines.get(trainer, trainer)] += count / max(1, whole)
         return shares
 
 

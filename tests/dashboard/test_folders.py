@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 
 from lipnode.api import account
 from lipnode.cli.dashboard.folder_feed import FolderFeed
+from lipnode.node.config.yaml_files import read_settings
+from lipnode.node.data.packing import packed_path
 from tests.dashboard.making import cell, line, node, run, status
 
 RELEASED = Path(__file__).parents[1] / "stored/1/out"
@@ -35,11 +37,15 @@ def colour(locator):
 
 
 def test_a_released_folder_opens_and_a_damaged_mixture_hides_nothing_else(tabs, folder):
+    data = read_settings(folder / "run.yaml")["data"]["sha256"]
+    packed_path(data).parent.mkdir(exist_ok=True)
+    shutil.copy(RELEASED.parent / "state/blobs" / data, packed_path(data))
     page = tabs.open(tabs.serve(FolderFeed(folder)))
     expect(page.locator("#grid b")).to_have_text(["147", "116"])
     expect(page.locator("#headline")).to_contain_text("done")
     expect(page.locator("#weights-title")).to_contain_text("2 generators")
     expect(page.locator("#plot")).to_be_visible()
+    expect(page.locator("#samples-note")).to_be_empty()
     with page.expect_download() as download:
         page.locator("#download").click()
     assert download.value.path().read_bytes() == (RELEASED / "mixture.safetensors").read_bytes()

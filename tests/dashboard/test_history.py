@@ -25,6 +25,11 @@ def test_generations_that_died_with_a_node_are_left_out():
     assert retrained["shares"] == {TWO["machine"]: 0.75, ONE["machine"]: 0.25}
 
 
+def test_a_node_is_not_credited_with_generations_whose_lines_are_gone():
+    curves = history_of(line(0, 4, 20, ONE)).curves([cell(0, ONE, 4)], {})
+    assert curves["shares"] == {ONE["machine"]: 0.25}
+
+
 def test_damaged_lines_are_passed_over():
     lines = [line(0, 1, 5, ONE), b'{"cell": 0, "gen\n', b"\xff\0\n[]\n", line(0, 2, None, ONE)]
     assert history_of(*lines).curves([cell(0, ONE, 2)], {})["cells"][0]["score"] == [5, None]
