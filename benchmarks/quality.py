@@ -9,7 +9,6 @@ usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge 
   paper        paper-lipizzaner's 200 generations; repeating the command resumes
   ring8, grid25
   photos       1,000 unlabelled colour pictures on two daemons, of which one has the files
-  table        a CSV of correlated columns
 
 --judge is a script that takes a .npy of samples and prints its figures, and --scorer is a classifier for precision and
 recall. No run ever sees either.
@@ -78,37 +77,6 @@ def figures(node, *options):
     return {key: round(found[key], 3) for key in ("fid", "tvd", "precision", "recall")}
 
 
-def table(lab, arguments):
-    rng = np.random.default_rng(0)
-    height = rng.normal(170, 9, 5000)
-    weight, age = 0.9 * height - 80 + rng.normal(0, 8, 5000), rng.uniform(18, 80, 5000)
-    rows = np.c_[
-        height,
-        weight,
-        age,
-        np.exp(rng.normal(10 + age / 100, 0.4)),
-        200 - 0.7 * age + rng.normal(0, 6, 5000),
-    ]
-    np.savetxt(
-        lab.root / "people.csv",
-        rows,
-        "%.2f",
-        ",",
-        header="height,weight,age,income,pulse",
-        comments="",
-    )
-    node = train(lab, arguments, "table", lab.root / "people.csv", time_limit="1m")
-    node.run("sample", node.out, "-n", 50_000, "--out", "people.csv")
-    samples = np.loadtxt(node.home / "people.csv", delimiter=",", skiprows=1)
-    print(
-        f"means are off by at most {np.abs((samples.mean(0) - rows.mean(0)) / rows.std(0)).max():.3f} deviations"
-    )
-    print(f"deviations by at most {np.abs(samples.std(0) / rows.std(0) - 1).max():.1%}")
-    print(
-        f"correlations by at most {np.abs(np.corrcoef(samples.T) - np.corrcoef(rows.T)).max():.3f}"
-    )
-
-
 def photos(lab, arguments):
     from benchmarks.photos import write
 
@@ -130,7 +98,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES, "photos", "table"]
+        "case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES, "photos"]
     )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--mnist", type=Path)
@@ -142,8 +110,8 @@ def main():
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     with Lab(arguments.out) as lab:
-        if arguments.case in ("photos", "table"):
-            return {"photos": photos, "table": table}[arguments.case](lab, arguments)
+        if arguments.case == "photos":
+            return photos(lab, arguments)
         if arguments.case in MODES:
             found, close = modes(
                 np.load(drawn(train(lab, arguments, arguments.case))), arguments.case

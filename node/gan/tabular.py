@@ -3,6 +3,7 @@
 The generator draws a row column by column, each given those before it, as NADE does (Uria et al.
 2016). So it has an exact likelihood, which joins its adversarial loss as in Flow-GAN (Grover et
 al. 2018). A step then learns from every cell of every real row, and not only from one score a row.
+The likelihood does most of the work, and the discriminator reaches only the columns' scores.
 """
 
 from collections.abc import Sequence
@@ -26,7 +27,9 @@ _COMPONENTS = 3
 _LEAST_DEVIATION = 0.02
 # The weights' prior, which is shared among the rows. It keeps the generator of a small table nearly
 # linear, and so unable to learn single rows, however long it trains.
-_PRIOR = 8.0
+_PRIOR = 10.0
+# Above this many rows the prior weakens further, or it would hide what a rare category implies.
+_FEW_ROWS = 1000
 _IMPOSSIBLE = -1e4
 _EDGE = 1e-5
 
@@ -131,11 +134,10 @@ class _Stage(nn.Module):
 
 
 def _one_of(logits: Tensor, uniform: Tensor) -> Tensor:
-    """A one-hot draw, whose gradient is that of its probabilities."""
-    chances = logits.softmax(-1)
-    running = chances.detach().cumsum(-1)
-    passed = (running >= uniform * running[..., -1:]).to(chances.dtype)
-    return passed - pad(passed[..., :-1], (1, 0)) + (chances - chances.detach())
+    """A one-hot draw. It passes no gradient back: estimates of one bias the categories' shares."""
+    running = logits.detach().softmax(-1).cumsum(-1)
+    passed = (running >= uniform * running[..., -1:]).to(logits.dtype)
+    return passed - pad(passed[..., :-1], (1, 0))
 
 
 class TableGenerator(nn.Module):
@@ -150,7 +152,7 @@ class TableGenerator(nn.Module):
         self.stages = nn.ModuleList(
             _Stage([table.columns[index] for index in stage], hidden) for stage in stages
         )
-        self._rows = table.rows
+        self._prior = _PRIOR * min(1, _FEW_ROWS / table.rows) ** 0.5 / table.rows
         gather = _places(table, stages)
         # RandomState's stream is frozen, so a stored generator always gets the same matrix.
         scramble = np.random.RandomState(0).normal(0, 16, (latent, 3 * len(table.columns)))
@@ -167,7 +169,7 @@ class TableGenerator(nn.Module):
         if not judging:
             return self.draw(inputs)
         weights = [weight.flatten() for weight in self.parameters() if weight.ndim == 2]
-        prior = _PRIOR / self._rows * torch.cat(weights).square().sum()
+        prior = self._prior * torch.cat(weights).square().sum()
         return prior - self.log_likelihood(inputs)
 
     def draw(self, latents: Tensor) -> Tensor:
