@@ -14,9 +14,11 @@ from torch.nn.functional import softplus
 from lipnode.node.config import plugins
 from lipnode.node.errors import InputError
 
-WGAN_CLIP = 0.01
+# The published 0.01 leaves a small critic too flat to tell modes apart.
+WGAN_CLIP = 0.1
 BEGAN_DIVERSITY = 0.75
 BEGAN_GAIN = 1e-3
+_COMPARED_SAMPLES = 64
 
 Judge = Callable[[Tensor], Tensor]
 Objective = Callable[[Tensor, Tensor], Tensor]
@@ -79,6 +81,21 @@ def rebalanced(balance: Tensor, real: Tensor, fake: Tensor) -> Tensor:
     return (balance + BEGAN_GAIN * (fake - BEGAN_DIVERSITY * real).mean(1, keepdim=True)).clamp(
         0, 1
     )
+
+
+def variety_gap(real: Tensor, fake: Tensor) -> Tensor:
+    """How unlike the distances among fake samples are to those among real ones, for each cell.
+
+    An autoencoder judges each sample alone, so without this BEGAN's generator collapses to a point.
+    """
+
+    def distances(samples: Tensor) -> Tensor:
+        values = samples[:, :_COMPARED_SAMPLES].flatten(2).float()
+        squares = values.square().sum(2)
+        between = squares[:, :, None] + squares[:, None] - 2 * values @ values.mT
+        return (between.clamp(min=0) / values.shape[2] + 1e-6).sqrt().flatten(1).sort().values
+
+    return (distances(real) - distances(fake)).abs().mean(1)
 
 
 def cross_entropy(real: Tensor, fake: Tensor) -> Tensor:

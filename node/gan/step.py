@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lipnode.node.gan.adam import StackedAdam
 from lipnode.node.gan.batch import Batch, joined
-from lipnode.node.gan.losses import Loss, rebalanced
+from lipnode.node.gan.losses import Loss, rebalanced, variety_gap
 from lipnode.node.gan.recipe import Recipe
 from lipnode.node.gan.stack import Stack
 
@@ -30,6 +30,8 @@ class Step:
         self.discriminator = StackedAdam(
             recipe.discriminator, cells, training.betas, device, dtype, training.weight_decay
         )
+        has_autoencoder = any(loss.autoencoder for loss in recipe.losses)
+        self._needs_variety = has_autoencoder and recipe.network.minibatch_deviation
         self.average = torch.zeros_like(self.generator.weights)
         self.balance = torch.zeros(cells, 1, device=device)
         # Whether each cell uses each of the run's losses, and the losses that are worth computing.
@@ -58,6 +60,8 @@ class Step:
             self._train_discriminator(shown_real, rival_fake)
         losses = self._generator_losses(shown_real, shown_fake, real_scores)
         self.loss_sums[0].add_(losses.detach())
+        if self._needs_variety:
+            losses = losses + variety_gap(real.samples, fake.samples)
         if self._recipe.generator_term:
             losses = losses + self._recipe.generator_term(real, fake)
         if weight := self._recipe.kind.likelihood_weight:

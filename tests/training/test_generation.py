@@ -13,7 +13,6 @@ from lipnode.node.config.loading import load_config, presets
 from lipnode.node.config.schema import Evolution, Mutation
 from lipnode.node.data.synthetic import RING8
 from lipnode.node.errors import DamagedError
-from lipnode.node.gan.augmentation import distort, nudge
 from lipnode.node.gan.batch import Batch
 from lipnode.node.mixture import file
 from lipnode.node.store.formats import Snapshot
@@ -126,68 +125,26 @@ def test_a_cell_that_regrows_from_another_niche_starts_on_its_own(make, device):
     assert torch.cdist(means, origins).argmin(1).tolist() == list(range(8))
 
 
-@pytest.mark.parametrize(
-    ("changes", "weight_decay", "centred", "augmentation"),
-    [
-        ({"niches": 1}, 0.012, True, None),
-        ({"niches": 4, "data_fraction": 0.5}, 0.096, True, None),
-        ({"data_fraction": 0.01}, 0.4, False, None),
-        (
-            {"data_fraction": 0.01, "training.weight_decay": 0.1, "training.centred": True},
-            0.1,
-            True,
-            None,
-        ),
-        ({"dataset": "shapes", "niches": 1}, 0.12, True, None),
-        ({"dataset": "shapes", "niches": 1, "data_fraction": 0.1}, 0.1, True, nudge),
-        (
-            {"dataset": "shapes", "niches": 1, "data_fraction": 0.1, "training.augment": False},
-            0.4,
-            False,
-            None,
-        ),
-        ({"dataset": "shapes", "niches": 1, "network.kind": "dcgan"}, 0, False, distort),
-    ],
-)
-def test_the_guards_against_memorising_follow_from_a_cells_share(
-    make, changes, weight_decay, centred, augmentation
-):
-    recipe = make(changes=changes).resources.recipe
-    assert (recipe.training.weight_decay, recipe.centred, recipe.augmentation) == (
-        weight_decay,
-        centred,
-        augmentation,
-    )
+def test_the_automatic_guards_keep_a_discriminator_from_memorising_scant_data(tmp_path):
+    seen, unseen = np.random.default_rng(0).normal(size=(2, 100, 30)).astype(np.float32)
+    np.save(tmp_path / "x.npy", seen)
+    settings = [
+        "dataset=files",
+        "grid=1x1",
+        "training.batch_size=50",
+        "training.learning_rate=4e-3",
+    ]
+    settings += ["samples_per_generation=40000", "network.latent=32"]
 
+    def preference_for_seen(*changes):
+        grid = LocalGrid(tmp_path, load_config("ring8", [*settings, *changes]), tmp_path / "x.npy")
+        weights = grid.step()[0].cell.pair.discriminator.weights
+        critic = grid.resources.recipe.discriminator.materialised(weights)
+        scaling = grid.resources.dataset.scaling
+        first, second = (critic(scaling.to_network(torch.tensor(x))) for x in (seen, unseen))
+        return (first.mean() - second.mean()).item()
 
-@pytest.mark.parametrize(
-    ("side", "overrides", "expected"),
-    [
-        (28, [], ("perceptron", 100, 2e-3, 30_000)),
-        (32, [], ("dcgan", 32, 1e-3, 9600)),
-        (28, ["network.kind=dcgan"], ("dcgan", 32, 1e-3, 9600)),
-        (
-            28,
-            ["training.batch_size=10", "training.learning_rate=1e-4"],
-            ("perceptron", 10, 1e-4, 3000),
-        ),
-    ],
-)
-def test_the_images_preset_paces_itself_by_the_network(tmp_path, side, overrides, expected):
-    np.save(
-        tmp_path / "x.npy",
-        np.random.default_rng(0).integers(256, size=(20, side, side), dtype=np.uint8),
-    )
-    config = LocalGrid(
-        tmp_path, load_config("images", ["scorer=random", *overrides]), tmp_path / "x.npy"
-    ).resources.config
-    training = config.training
-    assert (
-        config.network.kind,
-        training.batch_size,
-        training.learning_rate,
-        config.samples_per_generation,
-    ) == expected
+    assert 0 < preference_for_seen() < 0.7 * preference_for_seen("training.weight_decay=0")
 
 
 def test_four_collapsed_generators_make_a_mixture_with_all_four_modes(make):

@@ -1,6 +1,7 @@
 """Every fast way of running the step, against ordinary modules and torch's own Adam."""
 
 import copy
+import dataclasses
 
 import pytest
 import torch
@@ -134,7 +135,7 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
     "overrides",
     [
         [],
-        ["network.kind=dcgan"],
+        ["network.kind=dcgan", "training.augment=true"],
         ["network.kind=residual", "network.conditional=true"],
         ["training.opponent=random", "network.conditional=true"],
         ["training.loss=[minimax, wgan, relativistic]"],
@@ -144,6 +145,8 @@ def test_the_step_is_an_ordinary_gan_step(device, kind, every):
 )
 def test_a_stack_trains_each_cell_as_it_would_train_alone(device, overrides):
     recipe, dataset = prepare(device, *overrides)
+    if recipe.augmentation:  # A stack draws other random numbers, so it gets a fixed change.
+        recipe = dataclasses.replace(recipe, augmentation=lambda x: x.roll(1, -1) * 0.5)
     inputs = [
         training_input(recipe, seed, 1e-3 * (1 + seed), seed % len(recipe.training.loss))
         for seed in range(3)
@@ -188,7 +191,7 @@ def test_bf16_follows_fp32(device, kind):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_every_loss_trains_in_a_stack(device, loss):
+def test_every_loss_takes_bounded_steps_in_a_stack(device, loss):
     recipe, dataset = prepare(
         device, f"training.loss={loss}", "network.kind=dcgan", precision="auto"
     )
@@ -202,7 +205,7 @@ def test_every_loss_trains_in_a_stack(device, loss):
 
 def test_an_interrupted_generation_says_how_far_it_got(device):
     recipe, dataset = prepare(device)
-    recipe = recipe.__class__(**{**vars(recipe), "steps": 48})
+    recipe = dataclasses.replace(recipe, steps=48)
     given = training_input(recipe, 0)
     (trained,) = Trainer(recipe, dataset, 1).train(
         [given._replace(rows=given.rows.repeat(12))], lambda: True
