@@ -102,7 +102,7 @@ def from_items(
     names = tuple(map(str, getattr(items, "classes", ()))) if labels is None else ()
 
     def pairs() -> Iterator[tensors.Picture]:
-        is_named = bool(names)
+        is_named, place = bool(names), -1
         for place, item in enumerate(_each_of(items, title)):
             sample, label = _sample_and_label(item, title)
             if labels is not None and place >= len(labels):
@@ -113,6 +113,8 @@ def from_items(
             yield sample, None if options.class_column == "none" else label
             if place % _ITEMS_PER_BLOCK == 0:
                 advance(place, max(total, place))
+        if labels is not None and place + 1 < len(labels):
+            raise InputError(f"{title} has {place + 1} samples but {len(labels)} labels")
         if is_named:
             # torchvision calls MNIST's classes "0 - zero" and so on.
             remarks.classes = tuple(name.partition(" - ")[0] for name in names)
@@ -212,7 +214,9 @@ def _each_of(items: Any, title: str) -> Iterable[Any]:
     if isinstance(items, Iterable):
         return items
     if not (isinstance(items, Sized) and hasattr(items, "__getitem__")):
-        raise InputError(f"{title} is a {type(items).__name__}, not an array or a dataset")
+        raise InputError(
+            f"{title} is of the type {type(items).__name__}, not an array or a dataset"
+        )
     return (items[index] for index in range(len(items)))
 
 

@@ -20,6 +20,8 @@ from lipnode.node.store.formats import MAX_DATASET_BYTES, PIECE_BYTES, Packed
 # safetensors writes several metadata keys in no fixed order, so there is only one.
 METADATA_KEY = "lipnode"
 _PAGE = 4096
+# Labels with more values than this, and under two samples for each, are measurements or ids.
+_FEW_CLASSES = 100
 _READ_BYTES = PIECE_BYTES // 64
 
 
@@ -98,6 +100,12 @@ def _classes(
         return None, ()
     kinds, numbers = np.unique(np.concatenate(known), return_inverse=True)
     if len(kinds) < 2:
+        return None, ()
+    if len(kinds) > max(_FEW_CLASSES, len(numbers) / 2):
+        remarks.warnings.append(
+            f"the labels of {title} take {len(kinds):,} values in {len(numbers):,} samples, "
+            "so they are not taken as classes"
+        )
         return None, ()
     if len(kinds) > MAX_CLASSES:
         raise InputError(f"{title} has {len(kinds)} classes; the limit is {MAX_CLASSES}")

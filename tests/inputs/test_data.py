@@ -131,6 +131,7 @@ def test_an_archive_is_its_folder_and_subfolders_are_classes(tmp_path, kind):
     folder = tmp_path / "pets"
     folder_of(folder / "cat", COLOUR[:12])
     folder_of(folder / "dog", COLOUR[12:])
+    (folder_of(folder / "runs/images", COLOUR[:1]) / "run.yaml").touch()
     archive = shutil.make_archive(tmp_path / "all", kind, tmp_path, "pets")
     settings = DataSettings(dataset="files")
     assert pack(settings, tmp_path / archive)[1] == pack(settings, folder)[1]

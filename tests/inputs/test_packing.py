@@ -15,7 +15,7 @@ from lipnode.node.data import packed_file, packing
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.data.packing import cache_dir, pack
 from lipnode.node.data.source import InMemory, Remarks
-from lipnode.node.errors import NodeError
+from lipnode.node.errors import InputError, NodeError
 from lipnode.node.store.blobs import Blobs
 
 FILES = DataSettings(dataset="files")
@@ -39,6 +39,17 @@ def test_data_in_memory_keeps_its_labels(data, names):
     assert torch.equal(dataset.labels, LABELS)
     assert dataset.space.classes == names
     assert dataset.classes == (names or ("0", "1", "2"))
+
+
+def test_labels_that_are_not_classes_are_ignored_and_too_many_are_refused(caplog):
+    rows = np.random.default_rng(0).normal(size=(300, 2))
+    for labels in np.arange(300), rows[:, 0], rows:
+        caplog.clear()
+        assert not pack(FILES, InMemory(rows, labels))[1].has_labels
+        assert "the labels of the data" in caplog.text
+    for samples in PICTURES, iter(PICTURES):
+        with pytest.raises(InputError, match="12 samples but 14 labels"):
+            pack(FILES, InMemory(samples, [0, 1] * 7))
 
 
 def test_a_worker_sees_the_labels_once_they_arrive(tmp_path):

@@ -290,6 +290,18 @@ def test_deep_png_and_jpeg_2000_keep_their_bits(tmp_path, suffix, channels):
     assert np.array_equal(read(tmp_path).samples(), values)
 
 
+def test_fits_and_pgm_keep_their_units(tmp_path_factory):
+    fits, pgm = tmp_path_factory.mktemp("fits"), tmp_path_factory.mktemp("pgm")
+    cards = {"SIMPLE": "T", "BITPIX": 16, "NAXIS": 2, "NAXIS1": 32, "NAXIS2": 32, "BZERO": 32768}
+    header = "".join(f"{key:8}= {value:>20}".ljust(80) for key, value in cards.items()) + "END"
+    for number, values in enumerate(TWELVE_BITS[:3]):
+        stored = (values[::-1] * np.int32(16) - 32768).astype(">i2").tobytes()
+        (fits / f"{number}.fits").write_bytes(header.ljust(2880).encode() + stored.ljust(2880))
+        (pgm / f"{number}.pgm").write_bytes(b"P5 32 32 4095\n" + values.astype(">u2").tobytes())
+    assert np.array_equal(read(fits).samples()[..., 0], TWELVE_BITS[:3] * 16)
+    assert np.array_equal(read(pgm).samples()[..., 0], TWELVE_BITS[:3])
+
+
 @pytest.mark.parametrize("kind", ["png", "jpg", "deep tiff"])
 def test_adobe_rgb_comes_as_srgb(tmp_path, kind):
     colours = np.array([[0.55, 0.7, 0.3], [0.7, 0.35, 0.4], [0.45, 0.5, 0.8]])
@@ -380,6 +392,8 @@ def test_patches_are_parts_of_the_pictures_at_full_resolution(tmp_path):
     assert found.left_out == [("small.tif", "at 200x10 it is smaller than a patch of 16x12")]
     assert read(tmp_path, like=found.space).space == found.space
     assert read(tmp_path, patches=True).count == 2 * (4 * 120 * 200 // 64**2)
+    with pytest.raises(InputError, match="over the limit"):
+        read(tmp_path, patches=10**6, image_size=1024)
 
 
 def test_a_long_stack_packs_in_flat_memory_and_alike_on_any_threads(tmp_path, monkeypatch):

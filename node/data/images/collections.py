@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -22,6 +22,7 @@ MAX_EXPANSION = 200
 MAX_MEMBER_BYTES = 2**29
 _ALWAYS_ALLOWED_BYTES = 2**28
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_RUN_FILE = "run.yaml"
 _HIDDEN = "it is hidden"
 
 # Whether a file belongs to the chosen split of a published dataset.
@@ -128,7 +129,7 @@ def _walk(
         left_out.append((prefix, "it may not be read"))
         return
     # A run would otherwise train on its own samples. It is not listed, for it comes and goes.
-    if prefix and any(entry.name == "run.yaml" for entry in entries):
+    if prefix and any(entry.name == _RUN_FILE for entry in entries):
         return
     for entry in entries:
         name = prefix + entry.name
@@ -147,8 +148,19 @@ def _archived(path: Path, sizes: dict[str, int], read: Callable[[str], bytes]) -
         return read(name)
 
     hidden = [(name, _HIDDEN) for name in sorted(sizes) if _is_hidden(name)]
-    shown = {name: size for name, size in sizes.items() if not _is_hidden(name)}
+    runs = _run_folders(sizes)
+    shown = {
+        name: size
+        for name, size in sizes.items()
+        if not (_is_hidden(name) or name.startswith(runs))
+    }
     return _Files(path, shown, content, hidden)
+
+
+def _run_folders(names: Collection[str]) -> tuple[str, ...]:
+    """The run folders in an archive, other than one that holds all of it."""
+    folders = (name.removesuffix(_RUN_FILE) for name in names if name.endswith(f"/{_RUN_FILE}"))
+    return tuple(each for each in folders if not all(name.startswith(each) for name in names))
 
 
 def _spool(path: Path, spool: IO[bytes]) -> dict[str, tuple[int, int]]:

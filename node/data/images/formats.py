@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
+from PIL.ImageFile import ImageFile
 
 from lipnode.node.config.image_settings import Size
 from lipnode.node.config.space import MAX_CHANNELS
@@ -23,6 +25,7 @@ _MORE_SUFFIXES = (".heic", ".heif", ".hif", ".mpo", ".spi", ".btf", ".tf8", ".ls
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _HEAD_BYTES = 32
+_FITS_TYPES = {8: "u1", 16: ">i2", 32: ">i4", -32: ">f4", -64: ">f8"}
 # The EXIF orientations from this one on swap width and height.
 FIRST_TURNED = 5
 # Tools mark missing values with the largest float32, too.
@@ -90,6 +93,10 @@ def frames(file: BinaryIO, enough: Size | None, notes: Counter[str]) -> Iterator
     is_deep_png = image.format == "PNG" and head[24] == 16 and head[25] != 0
     if is_deep_png or (image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA")):
         yield _through_imagecodecs(file, image, notes)
+    elif image.format == "FITS":
+        yield from_array(_fits_values(file, image), False, None, notes)
+    elif image.format == "PPM" and image.mode == "I":
+        yield from_array(_pgm_values(image), False, None, notes)
     else:
         yield from_pillow(image, enough, notes)
 
@@ -104,10 +111,7 @@ def from_pillow(image: Image.Image, enough: Size | None, notes: Counter[str]) ->
         ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     if image.mode[0] in "IF":
-        values = np.asarray(image)[..., None]
-        if image.format == "PPM" and image.mode == "I":
-            values = values.astype(np.uint16)
-        return from_array(values, False, None, notes)
+        return from_array(np.asarray(image)[..., None], False, None, notes)
     if image.mode in ("CMYK", "LAB"):
         return Frame(profiles.from_other_space(image, profile), size)
     opacity = image.has_transparency_data
@@ -180,9 +184,9 @@ def _head(file: BinaryIO) -> bytes:
     return head
 
 
-def _open(file: BinaryIO, head: bytes) -> Image.Image:
+def _open(file: BinaryIO, head: bytes) -> ImageFile:
     """Reads the header only."""
-    image: Image.Image
+    image: ImageFile
     if head.startswith(b"\xff\xd8\xff"):  # This spares trying the other formats first.
         image = JpegImagePlugin.JpegImageFile(file)
     elif head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS and b"avif" not in head:
@@ -216,6 +220,30 @@ def _through_imagecodecs(file: BinaryIO, image: Image.Image, notes: Counter[str]
     file.seek(0)
     values = upright(np.atleast_3d(decode(file.read())), orientation)
     return from_array(values, values.shape[2] in (2, 4), image.info.get("icc_profile"), notes)
+
+
+def _fits_values(file: BinaryIO, image: ImageFile) -> NDArray[Any]:
+    """The first plane of a FITS file. Pillow finds it, but ignores its sign, zero and scale."""
+    codec, _, offset, _ = image.tile[0]
+    if codec != "raw":
+        raise ValueError("it is a compressed FITS file; unpack it with funpack")
+    file.seek(0)
+    cards = dict(re.findall(rb"(BITPIX|BZERO|BSCALE) *= *([-+.\dEe]+)", file.read(offset)))
+    dtype = np.dtype(_FITS_TYPES[int(cards[b"BITPIX"])])
+    content = file.read(image.width * image.height * dtype.itemsize)
+    values = np.frombuffer(content, dtype).reshape(image.height, image.width, 1)[::-1]
+    zero, scale = float(cards.get(b"BZERO", 0)), float(cards.get(b"BSCALE", 1))
+    if (dtype.str, zero, scale) == (">i2", 2**15, 1):
+        return (values + zero).astype(np.uint16)
+    return values if (zero, scale) == (0, 1) else values * scale + zero
+
+
+def _pgm_values(image: ImageFile) -> NDArray[np.uint16]:
+    """A deep PGM in its own units. Pillow stretches its declared maximum to 65535."""
+    codec, _, _, arguments = image.tile[0]
+    maximum = arguments[-1] if codec != "raw" and isinstance(arguments, tuple) else 65535
+    values: NDArray[Any] = np.rint(np.asarray(image) * (maximum / 65535))
+    return values.astype(np.uint16)[..., None]
 
 
 def _filled(pixels: Pixels) -> Pixels:

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from lipnode.node.config.image_settings import MIN_SIDE, Size
+from lipnode.node.config.image_settings import MAX_SIDE, MIN_SIDE, Size
 from lipnode.node.data.images import profiles, values
 from lipnode.node.data.images.formats import Outline
 from lipnode.node.data.images.frame import (
@@ -23,6 +23,8 @@ from lipnode.node.data.images.frame import (
     to_pillow,
 )
 from lipnode.node.data.source import Remarks
+from lipnode.node.errors import InputError
+from lipnode.node.store.formats import MAX_DATASET_BYTES
 
 _USUAL_SIDE = 64
 _USUAL_AREA = _USUAL_SIDE**2
@@ -69,18 +71,22 @@ class Framing:
         """Suits the framing to `some` of so many files."""
         some = some or [Outline(Size(_USUAL_SIDE, _USUAL_SIDE), 1)]
         sizes = [outline.size for outline in some]
-        if not options.patches:
-            return cls(options.size or automatic_size(sizes), 0, options.transparency)
-        short = statistics.median_low(map(min, sizes))
-        side = max(MIN_SIDE, min(_USUAL_SIDE, short - short % 4))
-        size = options.size or Size(side, side)
-        if options.patches is not True:
-            return cls(size, options.patches, options.transparency)
-        area = statistics.median_low(map(math.prod, sizes))
         pictures = files * statistics.mean(outline.pictures for outline in some)
-        most = min(_MOST_PATCHES, _MOST_PATCH_PIXELS / math.prod(size)) / pictures
-        wanted = _PATCH_COVERAGE * area / math.prod(size)
-        return cls(size, max(1, int(min(wanted, most))), options.transparency)
+        size = options.size or (_patch_size(sizes) if options.patches else automatic_size(sizes))
+        patches = int(options.patches)
+        if options.patches is True:
+            wanted = (
+                _PATCH_COVERAGE * statistics.median_low(map(math.prod, sizes)) / math.prod(size)
+            )
+            most = min(_MOST_PATCHES, _MOST_PATCH_PIXELS / math.prod(size)) / pictures
+            patches = max(1, int(min(wanted, most)))
+        samples = round(pictures * max(1, patches))
+        if samples * math.prod(size) > MAX_DATASET_BYTES:
+            raise InputError(
+                f"{samples:,} samples of {size} are over the limit of "
+                f"{MAX_DATASET_BYTES >> 30} GiB; lower image_size or patches"
+            )
+        return cls(size, patches, options.transparency)
 
     def cut(self, frame: Frame, seed: int, tally: Tally) -> Iterator[tuple[Pixels, bool]]:
         """The samples that a frame gives, each with whether its last channel is opacity."""
@@ -122,7 +128,7 @@ class Framing:
         if not worst:
             cropped = "nothing"
         elif len(losses) > 1:
-            cropped = f"{mean:.0%} of a picture on average and {worst:.0%} at most, at the edges"
+            cropped = f"{mean:.1%} of a picture on average and {worst:.0%} at most, at the edges"
         elif usual.width * self.size.height > usual.height * self.size.width:
             cropped = f"{mean:.0%} of each picture, at the left and right"
         else:
@@ -215,8 +221,14 @@ def automatic_size(sizes: Sequence[Size]) -> Size:
     if fitting:
         return min(fitting, key=cost)
     scale = min((32 if short > 28 else 28) / short, math.sqrt(1.5 * _USUAL_AREA / math.prod(usual)))
-    width, height = (min(1024, max(MIN_SIDE, 4 * round(side * scale / 4))) for side in usual)
+    width, height = (min(MAX_SIDE, max(MIN_SIDE, 4 * round(side * scale / 4))) for side in usual)
     return Size(width, height)
+
+
+def _patch_size(sizes: Sequence[Size]) -> Size:
+    short = statistics.median_low(map(min, sizes))
+    side = max(MIN_SIDE, min(_USUAL_SIDE, short - short % 4))
+    return Size(side, side)
 
 
 def _central_box(source: Size, target: Size) -> tuple[int, int, int, int]:
