@@ -72,11 +72,14 @@ def inspect_data(
 
 
 def _write_samples(inspection: Inspection, out: Path, overwrite: bool) -> None:
-    import torch
-
-    from lipnode.node.mixture.writing import write_samples
+    from lipnode.node.mixture.model import NO_LABEL
+    from lipnode.node.mixture.writing import Classes, write_samples
 
     stored, space = inspection.prepared.samples(), inspection.space
+    known = inspection.prepared.labels()
+    labels = np.full(len(stored), NO_LABEL) if known is None else known.astype(np.int64)
     step = max(1, _BLOCK_VALUES // space.size)
-    blocks = (np.array(stored[start : start + step]) for start in range(0, len(stored), step))
-    write_samples(map(torch.from_numpy, blocks), len(stored), space, out, overwrite)
+    parts = (slice(start, start + step) for start in range(0, len(stored), step))
+    blocks = ((np.array(stored[part]), labels[part]) for part in parts)
+    names = list(inspection.classes)
+    write_samples(blocks, len(stored), space, out, overwrite, Classes(names, range(len(names))))

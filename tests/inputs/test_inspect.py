@@ -60,6 +60,8 @@ def test_out_writes_a_sheet_or_the_samples_but_spares_a_users_file(folder, tmp_p
     assert (masks == 255).mean() > 10 * (images == 255).mean() > 0
     inspect(folder, "--set", "image_size=80x60", "--out", tmp_path / "all.npy")
     assert np.array_equal(np.load(tmp_path / "all.npy")[:12, ..., 0], FRAMES)
+    inspect(folder, "--out", tmp_path / "again")
+    assert lipnode.inspect(tmp_path / "again").classes == {"images": 12, "masks": 12}
     (tmp_path / "mine.npy").write_text("mine")
     with pytest.raises(InputError, match="overwrite=True"):
         lipnode.inspect(folder, out=tmp_path / "mine.npy")

@@ -21,6 +21,7 @@ from lipnode.node.data.images import decoding, formats
 from lipnode.node.data.images.framing import automatic_size
 from lipnode.node.data.source import InMemory
 from lipnode.node.errors import InputError
+from lipnode.node.mixture.model import NO_LABEL
 from lipnode.node.mixture.writing import write_samples
 from tests.inputs.pictures import (
     adobe_rgb_profile,
@@ -452,8 +453,9 @@ def test_what_networks_see_is_written_back_as_the_data_was(tmp_path, kind):
     found = read(InMemory(values), transparency=transparency)
     scaling = Dataset.open(found.prepared.path).scaling
     stored = scaling.to_stored(torch.from_numpy(seen_by_networks(found)))
+    blocks = [(part.numpy(), np.full(len(part), NO_LABEL)) for part in stored.split(8)]
     for name in "folder", "stack.tif", "all.npy":
-        write_samples(stored.split(8), 20, found.space, tmp_path / name)
+        write_samples(blocks, 20, found.space, tmp_path / name)
     assert {path.suffix for path in (tmp_path / "folder").iterdir()} == {suffix}
     folder, stack = read(tmp_path / "folder"), read(tmp_path / "stack.tif")
     assert folder.space.opacity == stack.space.opacity == (transparency == "keep")
