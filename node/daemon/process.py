@@ -24,7 +24,11 @@ _ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NU
 
 
 class WorkerProcess:
-    def __init__(self) -> None:
+    def __init__(self, cpu_only: bool = False) -> None:
+        self._environment = os.environ | _ENVIRONMENT
+        if cpu_only:
+            # The worker then leaves the GPUs' driver alone, which may be broken or hung.
+            self._environment["CUDA_VISIBLE_DEVICES"] = ""
         self._process: asyncio.subprocess.Process | None = None
         self._desired: DesiredState | None = None
         self._task_ids = itertools.count()
@@ -39,7 +43,7 @@ class WorkerProcess:
             *(sys.executable, "-P", "-m", "lipnode.node.worker", *map(str, paths)),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=os.environ | _ENVIRONMENT,
+            env=self._environment,
             limit=2**26,
             # Out of Ctrl-C's reach. A whole new session would also escape `nice`, where Linux
             # schedules by session.

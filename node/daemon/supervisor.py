@@ -62,7 +62,8 @@ class WorkerSupervisor:
         await self._tasks.close()
 
     async def _run(self, worker: Worker) -> None:
-        process = self._processes[worker] = WorkerProcess()
+        cpu_only = self._options.device == ("cpu",)
+        process = self._processes[worker] = WorkerProcess(cpu_only)
         try:
             hear = partial(self._hear, worker)
             fault = await process.run(self._arguments, self._options.hang_timeout, hear)
