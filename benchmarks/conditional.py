@@ -1,6 +1,8 @@
-"""One cluster-conditional GAN (Liu et al. 2020): the strongest single-machine rival to a grid of niches.
+"""One cluster-conditional GAN (Liu et al. 2020): the strongest single-machine rival to a grid of
+niches.
 
-It has a cell's networks and recipe. The generator is told the niche, and the discriminator has a head for each.
+It has a cell's networks and recipe. The generator is told the niche, and the discriminator has a
+head for each.
 """
 
 import copy

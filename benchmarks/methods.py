@@ -1,9 +1,12 @@
-"""Every method at one budget of cell-generations, over several seeds: a table, curves, and how the default scales.
+"""Every method at one budget of cell-generations, over several seeds: a table, curves, and how the
+default scales.
 
-usage: python -m benchmarks.methods --data FOLDER --scorer mnist_cnn.pkl --out FOLDER [--only NAME...]
+usage: python -m benchmarks.methods --data FOLDER --scorer mnist_cnn.pkl --out FOLDER
+                                    [--only NAME...]
 
-Runs never see the scorer that judges them. Without --scorer it is a classifier trained on the data's test split.
-Each finished run is kept in --out, so the command resumes, and several can share the work.
+Runs never see the scorer that judges them. Without --scorer it is a classifier trained on the
+data's test split. Each finished run is kept in --out, so the command resumes, and several can share
+the work.
 """
 
 import argparse
@@ -42,7 +45,10 @@ METHODS = {
     "default, ruined cells": ("mnist", []),
     "default, no exchange, ruined cells": ("mnist", ALONE),
     "independent GANs": ("mnist", ["niches=1", *ALONE]),
-    "conditional GAN": ("mnist", [SLOWER, "training.weight_decay=0.02"]),
+    "conditional GAN": (
+        "mnist",
+        [SLOWER, "training.weight_decay=0.02", "network.conditional=false"],
+    ),
     **{
         f"paper-{name}": (f"paper-{name}", [])
         for name in ("lipizzaner", "mustangs", "dieting", "spagan", "independent", "isolated")
@@ -70,7 +76,8 @@ def real_precision_and_recall(judge):
 
 
 def trial(name, seed, arguments, evaluator, folder):
-    """Judged at the generation that a 3x3 grid ends on, and at a half and the whole of the budget."""
+    """Judged at the generation that a 3x3 grid ends on, and at a half and the whole of the
+    budget."""
     preset, overrides = METHODS[name]
     size = arguments.samples_per_generation
     overrides = [*overrides, f"seed={seed}", f"samples_per_generation={size}", "score_samples=500"]
@@ -103,13 +110,15 @@ def spread(values):
 
 
 def report(out, budget):
-    """Every method's cell-generation costs about the same, so the second chart compares them at equal CPU."""
+    """Every method's cell-generation costs about the same, so the second chart compares them at
+    equal CPU."""
     results = defaultdict(list)
     for path in sorted(out.glob("*.json")):
         if text := path.read_text():
             results[path.stem.rpartition("-")[0]].append(json.loads(text))
     print(
-        f"| Method | Seeds | FID at generation {budget // 9} | FID at the end | TVD | Precision | Recall |"
+        f"| Method | Seeds | FID at generation {budget // 9} | FID at the end "
+        "| TVD | Precision | Recall |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
     figure = Figure((12, 4.8), layout="constrained")
@@ -123,9 +132,8 @@ def report(out, budget):
             f"{statistics.median(run[-1][key] for run in runs):.2g}"
             for key in ("tvd", "precision", "recall")
         ]
-        print(
-            f"| {' | '.join([name, str(len(runs)), early, spread([run[-1]['fid'] for run in runs]), *rest])} |"
-        )
+        last = spread([run[-1]["fid"] for run in runs])
+        print(f"| {' | '.join([name, str(len(runs)), early, last, *rest])} |")
         low, middle, high = np.quantile(
             [[point["fid"] for point in run] for run in runs], [0, 0.5, 1], 0
         )

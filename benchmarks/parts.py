@@ -1,4 +1,5 @@
-"""Smaller questions about training: how far each loss gets on ring8, and what a grid does with little data.
+"""Smaller questions about training: how far each loss gets on ring8, and what a grid does with
+little data.
 
 usage: python -m benchmarks.parts losses
        python -m benchmarks.parts small --mnist FOLDER --scorer mnist_cnn.pkl
@@ -36,7 +37,8 @@ def losses(folder, arguments):
 def small(folder, arguments):
     """`auto` is the grid for two cores.
 
-    Blurred samples lie close to any digits. Memorised ones lie closer to the training images than to as many others.
+    Blurred samples lie close to any digits. Memorised ones lie closer to the training images than
+    to as many others.
     """
     images, labels = (
         array[:2000] for array in idx.read_files(*idx.find_files(arguments.mnist, "MNIST", "train"))
@@ -49,9 +51,8 @@ def small(folder, arguments):
         sets = (torch.tensor(images).flatten(1) / 255).chunk(2)
         return [nearest(samples.flatten(1) / 255, each)[0].median().item() for each in sets]
 
-    print(
-        f"Real digits that no run saw lie {distances(torch.tensor(images[1000:]))[0]:.2f} from the training images."
-    )
+    unseen, _ = distances(torch.tensor(images[1000:]))
+    print(f"Real digits that no run saw lie {unseen:.2f} from the training images.")
     print(
         "| Data | Grid | FID on held-out data | Distance to the training images | To 1,000 others |"
     )

@@ -1,4 +1,5 @@
-"""Writes a flat folder of unlabelled colour pictures: patches of the photographs that scikit-image ships.
+"""Writes a flat folder of unlabelled colour pictures: patches of the photographs that scikit-image
+ships.
 
 usage: python -m benchmarks.photos FOLDER [--count 1000] [--side 128] [--seed 0]
 """

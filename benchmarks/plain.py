@@ -1,4 +1,5 @@
-"""The loop that people write: modules, two Adams, fp32, a fresh fake batch for each side, data already in memory."""
+"""The loop that people write: modules, two Adams, fp32, a fresh fake batch for each side, data
+already in memory."""
 
 import time
 

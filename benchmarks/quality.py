@@ -1,17 +1,16 @@
 """The quality of whole runs, through the command and real daemons.
 
-usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER] [--judge SCRIPT] [--scorer FILE]
-                                    [--set KEY=VALUE]...
+usage: python -m benchmarks.quality CASE --out FOLDER [--mnist FOLDER]
+                                    [--judge SCRIPT] [--scorer FILE] [--set KEY=VALUE]...
 
   two-daemons  mnist on 2x2 for 8 minutes: two daemons of one worker, and only one has the data
   mnist        mnist for 12 minutes
   unlabelled   MNIST's images alone, with the images preset, for 5 minutes
   paper        paper-lipizzaner's 200 generations; repeating the command resumes
   ring8, grid25
-  photos       1,000 unlabelled colour pictures on two daemons, of which one has the files
 
---judge is a script that takes a .npy of samples and prints its figures, and --scorer is a classifier for precision and
-recall. No run ever sees either.
+--judge is a script that takes a .npy of samples and prints its figures, and --scorer is a
+classifier for precision and recall. No run ever sees either.
 """
 
 import argparse
@@ -31,7 +30,8 @@ MODES = {"ring8": (synthetic.RING8, 0.01), "grid25": (synthetic.GRID25, 0.05)}
 
 
 def modes(samples, dataset, deviations=3):
-    """How many modes have a tenth of their due of close samples, and the part of all samples that are close."""
+    """How many modes have a tenth of their due of close samples, and the part of all samples that
+    are close."""
     centres, sigma = MODES[dataset]
     distances = np.linalg.norm(samples[:, None] - centres, axis=2)
     close = distances.min(1) < deviations * sigma
@@ -62,7 +62,8 @@ def train(lab, arguments, preset, data=None, daemons=1, **defaults):
         )
     log = first.succeeds(86400).log
     print(
-        f"{arguments.case} {overrides}: {len(log)} cell-generations in {time.monotonic() - started:.0f} s"
+        f"{arguments.case} {overrides}: {len(log)} cell-generations "
+        f"in {time.monotonic() - started:.0f} s"
     )
     return first
 
@@ -77,29 +78,11 @@ def figures(node, *options):
     return {key: round(found[key], 3) for key in ("fid", "tvd", "precision", "recall")}
 
 
-def photos(lab, arguments):
-    from benchmarks.photos import write
-
-    node = train(
-        lab,
-        arguments,
-        "images",
-        write(lab.root / "photos"),
-        2 if arguments.device == "cpu" else 1,
-        time_limit="10m",
-    )
-    held_out = write(lab.root / "held-out", seed=1)
-    scorer = ["--scorer", "random"] * ("scorer=random" in arguments.set)
-    print("against other patches:", figures(node, "--data", held_out, *scorer, "-n", 1000))
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument(
-        "case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES, "photos"]
-    )
+    parser.add_argument("case", choices=["two-daemons", "mnist", "unlabelled", "paper", *MODES])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--mnist", type=Path)
     parser.add_argument("--judge", type=Path)
@@ -110,8 +93,6 @@ def main():
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     with Lab(arguments.out) as lab:
-        if arguments.case == "photos":
-            return photos(lab, arguments)
         if arguments.case in MODES:
             found, close = modes(
                 np.load(drawn(train(lab, arguments, arguments.case))), arguments.case

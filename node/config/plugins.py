@@ -1,7 +1,8 @@
 """Users' own networks, losses and datasets.
 
-A plugin is a module with any of the dicts NETWORKS, LOSSES and DATASETS. It is installed under the entry point
-group `lipnode.plugins`, or named with `--plugin` on each node. Runs carry only its names and a hash of its source.
+A plugin is a module with any of the dicts NETWORKS, LOSSES and DATASETS. It is installed under the
+entry point group `lipnode.plugins`, or named with `--plugin` on each node. Runs carry only its
+names and a hash of its source.
 """
 
 import functools
@@ -55,12 +56,14 @@ def find(key: str, name: str) -> Part:
             )
     known = ", ".join([*_BUILT_IN[key], *(each for table, _ in tables for each in table)])
     raise InputError(
-        f"{key} cannot be {name!r} on this machine; install its plugin or pass --plugin, or use one of {known}"
+        f"{key} cannot be {name!r} on this machine; install its plugin or pass --plugin, "
+        f"or use one of {known}"
     )
 
 
 def code_of(config: RunConfig) -> dict[str, str]:
-    """The hash of each plugin that training needs. A dataset's is not among them: its samples travel instead."""
+    """The hash of each plugin that training needs. A dataset's is not among them: its samples
+    travel instead."""
     named = [
         ("network.kind", config.network.kind),
         *(("training.loss", loss) for loss in config.training.loss),
@@ -74,7 +77,8 @@ def check(config: RunConfig, expected: Mapping[str, str]) -> None:
     for part, code in code_of(config).items():
         if expected.get(part) != code:
             raise InputError(
-                f"the plugin for {part} has different code on this machine; install the same everywhere"
+                f"the plugin for {part} has different code on this machine; "
+                "install the same everywhere"
             )
 
 

@@ -65,15 +65,18 @@ class Settings(Section):
 
 class Network(Settings):
     kind: PartName = "perceptron"
-    """`perceptron`, `dcgan`, `residual`, `tabular`, a plugin's name, or `auto` to suit the data."""
+    """`perceptron`, `projected`, `dcgan`, `residual`, `tabular`, a plugin's name, or `auto` to suit
+    the data."""
     latent: Annotated[Count, Field(le=4096)] = 32
     """The length of a generator's input."""
     width: Annotated[Count, Field(le=16384)] | None = None
-    """A perceptron's hidden units (256 if unset), or the channels of the largest maps (32 if unset)."""
+    """A perceptron's hidden units (256 if unset), or the channels of the largest maps (32 if
+    unset). For `projected` it is those of the 32x32 maps, and grows with the device and the
+    limit."""
     batch_norm: bool = True
     """Batch norm in the generator."""
     minibatch_deviation: bool = True
-    """Show the discriminator how varied each batch is, which keeps modes from being dropped."""
+    """Judge how varied each batch is, which keeps modes from being dropped."""
     conditional: bool | None = added(None)
     """Tell the networks each sample's class. If unset, it is on for data with up to 1,000 classes,
     except with the papers' `evolved` mixtures."""
@@ -92,25 +95,32 @@ class Training(Settings):
     loss: Losses = ("non-saturating",)
     """A loss, or a list from which each cell draws one in each generation."""
     batch_size: Auto | BatchSize = 100
-    """Real samples in a step. `auto` is 100 for a perceptron, and otherwise 32."""
+    """Real samples in a step. `auto` is 100 for a perceptron, 16 for `projected` (64 on a GPU), and
+    32 for a DCGAN."""
     learning_rate: Auto | Positive = 2e-3
-    """Adam's first rate, for both networks. `auto` is 0.002 for a perceptron, and otherwise 0.001."""
+    """Adam's first rate, for both networks. `auto` is 0.002 for a perceptron or `projected`, and
+    0.001 for a DCGAN."""
     betas: tuple[Decay, Decay] = (0.0, 0.99)
     """Adam's decay rates."""
     weight_decay: Auto | Fraction = "auto"
-    """The discriminator's, as in AdamW. `auto` is 1,200 over a cell's samples, at most 0.4; less with `augment`."""
+    """The discriminator's, as in AdamW. `auto` is 1,200 over a cell's samples, at most 0.4; less
+    with `augment`, and 0 for `projected`."""
     discriminator_every: Annotated[Count, Field(le=16)] = 1
     """The discriminator steps on every nth batch."""
     opponent: Literal["selected", "random"] = "selected"
-    """Train the selected pair together, or each against a random member of the neighbourhood in each batch."""
+    """Train the selected pair together, or each against a random member of the neighbourhood in
+    each batch."""
     penalty: Positive = 0.1
     """The weight of the gradient penalty of `wgan-gp`, `dragan` and `relativistic`."""
     augment: Auto | bool = "auto"
-    """Differentiable augmentation. `auto` is on under 20,000 images, or for a perceptron under 2,000 a cell."""
+    """Differentiable augmentation. `auto` is on for a DCGAN under 20,000 images, and for a
+    perceptron under 2,000 a cell."""
     centred: Auto | bool = "auto"
-    """A perceptron starts at its niche's mean, and is judged relative to it. `auto` is on, except for scant data."""
+    """A perceptron starts at its niche's mean, and is judged relative to it. `auto` is on, except
+    for scant data."""
     average_decay: Decay = 0.995
-    """The decay of the averaged generator, which is the one that is scored and kept. 0 turns it off."""
+    """The decay of the averaged generator, which is the one that is scored and kept. 0 turns it
+    off."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 for images on a device with instructions for it."""
     rate_decay: Auto | Fraction = added("auto")
@@ -131,7 +141,8 @@ class Training(Settings):
 
 class Mutation(Settings):
     kind: Literal["log-normal", "gaussian", "none"] = "log-normal"
-    """How the learning rates mutate: by a factor in each generation, or by a sum in each batch as in the papers."""
+    """How the learning rates mutate: by a factor in each generation, or by a sum in each batch as
+    in the papers."""
     probability: Fraction = 1.0
     """The chance of each mutation."""
     scale: Annotated[Positive, Field(le=10)] = 0.1
@@ -146,7 +157,8 @@ class Evolution(Settings):
     selection: bool = True
     """Whether a cell may go on from a neighbour's networks."""
     screening: bool = True
-    """A neighbour enters a tournament only if it scores clearly better on this cell's niche, or the cell is ruined."""
+    """A neighbour enters a tournament only if it scores clearly better on this cell's niche, or the
+    cell is ruined."""
     tournament: Literal["all"] | Count = "all"
     """How many of the entrants are drawn to compete."""
     averaging: bool = True
@@ -154,25 +166,30 @@ class Evolution(Settings):
     fitness: Literal["average", "worst", "best"] = "average"
     """How a network's results against all its opponents combine."""
     measure: Literal["rank", "bce"] = "rank"
-    """One result: how often a fake outscores a real sample, which compares across losses, or the cross-entropy."""
+    """One result: how often a fake outscores a real sample, which compares across losses, or the
+    cross-entropy."""
     fitness_samples: Annotated[Count, Field(ge=2, le=100_000)] = 200
     """Samples for each such result."""
     replacement: Literal["offspring", "best"] = "offspring"
-    """The new centre: always the trained pair, or on each side the fitter of it and the old centre."""
+    """The new centre: always the trained pair, or on each side the fitter of it and the old
+    centre."""
     mutation: Mutation = Mutation()
 
 
 class MixtureSearch(Settings):
     method: Literal["fitted", "evolved"] = "fitted"
-    """Fit weights over the whole grid at the end, or evolve each neighbourhood's and take the best neighbourhood."""
+    """Fit weights over the whole grid at the end, or evolve each neighbourhood's and take the best
+    neighbourhood."""
     objective: Literal["fid", "is"] = "fid"
     """What `evolved` weights are judged by."""
     balance: Annotated[Real, Field(ge=0)] = 1.0
-    """How much the balance of classes counts beside FID, for `fitted` weights; of niches, for unlabelled images."""
+    """How much the balance of classes counts beside FID, for `fitted` weights; of niches, for
+    unlabelled images."""
     sigma: Positive = 0.01
     """The deviation of a mutation of `evolved` weights."""
     snapshots: Annotated[Whole, Field(ge=0, le=64)] = 4
-    """Earlier generators that each cell keeps, for the mixture and for `assemble`."""
+    """Earlier generators that each cell keeps, the best among them, for the mixture and for
+    `assemble`."""
 
     @model_validator(mode="after")
     def _fitting_needs_fid(self) -> Self:
@@ -183,7 +200,8 @@ class MixtureSearch(Settings):
 
 class DataSettings(Settings):
     dataset: PartName
-    """`files` for whatever `--data` names, a built-in dataset, `torchvision:NAME`, or a plugin's name."""
+    """`files` for whatever `--data` names, a built-in dataset, `torchvision:NAME`, or a plugin's
+    name."""
     split: Split = "train"
     """Which part of the data to use: `train`, `validation`, `test` or `all`."""
     image_size: ImageSize = "auto"
@@ -208,7 +226,8 @@ class RunConfig(DataSettings):
     name: Annotated[Name, Field(coerce_numbers_to_str=True)]
     """Names the run and its default folder. It defaults to the preset's or the file's name."""
     grid: Auto | GridSize = "auto"
-    """Rows x columns. `auto` gives each core or GPU at hand equally many cells, about 12 in all if the data allows."""
+    """Rows x columns. `auto` gives each core or GPU at hand equally many cells, about 12 in all if
+    the data allows. `projected` networks get a cell for each GPU, or for every four cores."""
     neighbourhood: Neighbourhood = "von-neumann"
     """A `ring` runs through the cells in order of number."""
     radius: Annotated[Count, Field(le=64)] = 1
@@ -216,21 +235,26 @@ class RunConfig(DataSettings):
     generations: Count | None = None
     """Each cell stops after this many."""
     time_limit: Seconds | None = None
-    """Training time, such as `90s`, `10m` or `8h`. Packing, waiting and scoring the result do not count."""
+    """Training time, such as `90s`, `10m` or `8h`. Packing, waiting and scoring the result do not
+    count."""
     min_nodes: Annotated[Count, Field(le=1024)] = 1
     """The run starts when this many nodes are ready."""
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 0
-    """The source of all chance. Only in lockstep does it fix the result."""
+    """The source of all randomness. Only in lockstep does it fix the result."""
     lockstep: bool = False
-    """Cells wait for their neighbours' previous generation, so that a seed gives the same weights."""
+    """Cells wait for their neighbours' previous generation, so that a seed gives the same
+    weights."""
     samples_per_generation: Auto | Annotated[Count, Field(le=10**8)] = 60_000
-    """Real samples that each cell trains on in a generation, rounded up to whole batches. `auto` is 300 batches."""
+    """Real samples that each cell trains on in a generation, rounded up to whole batches. `auto` is
+    300 batches, and for `projected` 200 (600 on a GPU)."""
     niches: Auto | Count = "auto"
-    """How many clusters the data is cut into. `auto` is one for each cell, but none of under 2,000 samples."""
+    """How many clusters the data is cut into. `auto` is one for each cell, but none of under 2,000
+    samples; `projected` and `tabular` cells all share one."""
     data_fraction: Annotated[Fraction, Field(gt=0)] = 1.0
     """Each cell trains on its own fixed random part of its niche."""
     scorer: ScorerName = "auto"
-    """`auto` is `classifier` for labelled images, `backbone` for other images, and `fourier` for vectors."""
+    """`auto` is `classifier` for labelled grey images of up to 32x32, `backbone` for other images,
+    and `fourier` for vectors."""
     score_samples: Annotated[Count, Field(ge=2, le=100_000)] = 1000
     """Samples behind each generation's score. The final mixture is scored on ten times as many."""
     network: Network = Network()

@@ -26,7 +26,8 @@ class NetworkState(NamedTuple):
 
 
 class StackedAdam:
-    """Weights are kept in fp32. The network runs on a copy in `dtype`, refreshed after each step."""
+    """Weights are kept in fp32. The network runs on a copy in `dtype`, refreshed after each
+    step."""
 
     def __init__(
         self,

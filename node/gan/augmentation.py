@@ -1,7 +1,8 @@
-"""Differentiable augmentation (Zhao et al. 2020): colour, translation and cutout, on real and fake images alike.
+"""Differentiable augmentation (Zhao et al. 2020): colour, translation and cutout, on real and fake
+images alike.
 
-It keeps a discriminator from memorising a small dataset, and since gradients pass through it, the generator does not
-learn the distortions.
+It keeps a discriminator from memorising a small dataset, and since gradients pass through it, the
+generator does not learn the distortions.
 """
 
 import torch
@@ -17,7 +18,8 @@ def distort(images: Tensor) -> Tensor:
         7, count, 1, 1, device=x.device
     )
 
-    # Saturation scales about each pixel's grey, and contrast about the image's. Together they are one linear map.
+    # Saturation scales about each pixel's grey, and contrast about the image's. Together they are
+    # one linear map.
     grey = sum(x.unbind(-1), torch.zeros((), dtype=x.dtype, device=x.device)) / channels
     gain, colour = contrast + 0.5, 2 * saturation * (contrast + 0.5)
     offset = (gain - colour) * grey + (
@@ -35,14 +37,16 @@ def distort(images: Tensor) -> Tensor:
 
 
 def nudge(images: Tensor) -> Tensor:
-    """Only a slight translation. A perceptron learns every position apart, and more than this swamps it."""
+    """Only a slight translation. A perceptron learns every position apart, and more than this
+    swamps it."""
     x = images.movedim(2, -1).flatten(0, 1)
     down, right = torch.rand(2, len(x), 1, 1, device=x.device)
     return _blanked(*_moved(x, down, right, 12), len(images))
 
 
 def _moved(x: Tensor, down: Tensor, right: Tensor, parts: int) -> tuple[Tensor, Tensor]:
-    """N×H×W×C images moved by up to a side over `parts`, for draws in [0, 1), and the pixels that did not wrap."""
+    """N×H×W×C images moved by up to a side over `parts`, for draws in [0, 1), and the pixels that
+    did not wrap."""
     count, height, width, channels = x.shape
     most_down, most_right = height // parts, width // parts
     down, right = (
@@ -85,7 +89,8 @@ def _reflected(offsets: Tensor, side: int) -> Tensor:
 
 
 def reoriented(images: Tensor, symmetry: str) -> Tensor:
-    """Images under any leading dimensions, each in a random pose of those that `symmetry` allows."""
+    """Images under any leading dimensions, each in a random pose of those that `symmetry`
+    allows."""
     if symmetry == "none":
         return images
     turns = [lambda x: x.flip(-1)]

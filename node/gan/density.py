@@ -21,7 +21,8 @@ def condition_vectors(codes: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 
 class Density(nn.Module):
-    """A mixture of Gaussians over codes. Each component is one cluster of the data, of one class."""
+    """A mixture of Gaussians over codes. Each component is one cluster of the data, of one
+    class."""
 
     shares: Tensor  # K
     labels: Tensor  # K

@@ -1,6 +1,7 @@
 """Linear layers on oneDNN's kernels, where they beat the ones that torch would pick.
 
-torch sends bf16 products to oneDNN, but fp32 ones to MKL, which leaves AVX-512 unused on AMD's CPUs.
+torch sends bf16 products to oneDNN, but fp32 ones to MKL, which leaves AVX-512 unused on AMD's
+CPUs.
 """
 
 from typing import Any
@@ -13,7 +14,8 @@ _FEWEST_WEIGHTS = 2**15
 
 
 class _Product(torch.autograd.Function):
-    """`inputs @ weight.T + bias`. Its gradients are such products too, so gradient penalties work."""
+    """`inputs @ weight.T + bias`. Its gradients are such products too, so gradient penalties
+    work."""
 
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -21,13 +23,13 @@ class _Product(torch.autograd.Function):
         return _kernel(inputs, weight, bias)
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         wanted = context.needs_input_grad
         return (
-            _product(slope, weight.T) if wanted[0] else None,
-            _product(slope.T, inputs.T) if wanted[1] else None,
-            slope.sum(0) if wanted[2] else None,
+            _product(gradient, weight.T) if wanted[0] else None,
+            _product(gradient.T, inputs.T) if wanted[1] else None,
+            gradient.sum(0) if wanted[2] else None,
         )
 
 
@@ -52,7 +54,8 @@ class _Linear(nn.Linear):
 
 
 def use_fastest(network: nn.Module, like: Tensor) -> None:
-    """For weights of `like`'s type and device. A timing could choose otherwise next time, and lockstep must repeat."""
+    """For weights of `like`'s type and device. A timing could choose otherwise next time, and
+    lockstep must repeat."""
     has_avx512 = (
         torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     )

@@ -22,7 +22,8 @@ def minimise_on_simplex(
     steps: int = 300,
     least_gain: float = 1e-12,
 ) -> Array:
-    """Minimise over weights that sum to 1, each at least its floor. Weights that do not help end at exactly that.
+    """Minimise over weights that sum to 1, each at least its floor. Weights that do not help end at
+    exactly that.
 
     It ends with a step that gains less than `least_gain` of the value at the start.
     """
@@ -32,7 +33,8 @@ def minimise_on_simplex(
     free, unit = 1 - base.sum(), max(abs(function(start)[0]), 1e-12)
 
     def unconstrained(parts: Array) -> tuple[float, Array]:
-        """Only the parts' proportions count, so a spring holds their sum near 1. All zeros are worse than the start."""
+        """Only the parts' proportions count, so a spring holds their sum near 1. All zeros are
+        worse than the start."""
         if not (total := parts.sum()):
             return 2.0, -start
         value, slope = function(base + free * parts / total)
@@ -57,7 +59,8 @@ def fit(
     shares: Array,
     target: Array,
 ) -> Array:
-    """Minimise FID plus `balance` times the χ² of the mixed `shares` against `target`, in units of the variance."""
+    """Minimise FID plus `balance` times the χ² of the mixed `shares` against `target`, in units of
+    the variance."""
     stress = balance * reference.variance / np.maximum(target, 0.1 / len(target))
 
     def objective(weights: Array) -> tuple[float, Array]:

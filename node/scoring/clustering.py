@@ -10,9 +10,11 @@ _PRICE_ROUNDS = 12
 def k_means(
     points: Tensor, count: int, seed: int = 0, tolerance: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Returns centres and prices: a point belongs to the centre of least squared distance plus price.
+    """Returns centres and prices: a point belongs to the centre of least squared distance plus
+    price.
 
-    With a `tolerance`, prices move until every cluster's size is within that factor of the mean. Otherwise they are 0.
+    With a `tolerance`, prices move until every cluster's size is within that factor of the mean.
+    Otherwise they are 0.
     """
     centres, prices = _spread_out(points, count, seed), torch.zeros(count)
     for _ in range(_ROUNDS):

@@ -85,7 +85,8 @@ def fit_density(
 ) -> Density:
     """A Gaussian for each cluster of a niche's codes, within each class.
 
-    `members` are the niche's rows. `labels` are the whole dataset's, and count if `classes` is not 0.
+    `members` are the niche's rows. `labels` are the whole dataset's, and count if `classes` is not
+    0.
     """
     if labels is None or not classes:
         labels = torch.zeros(int(max(members.max(), codes.rows.max())) + 1, dtype=torch.long)

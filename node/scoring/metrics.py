@@ -12,7 +12,8 @@ class Reference:
         self.real = real
         values, vectors = np.linalg.eigh(real.covariance)
         kept = values > max(values[-1], 0) * 1e-10
-        # The real covariance is root @ root.T. Leaving out its null space keeps everything real and finite.
+        # The real covariance is root @ root.T. Leaving out its null space keeps everything real and
+        # finite.
         self._root = vectors[:, kept] * np.sqrt(values[kept])
         self.variance = float(values[kept].sum())
 

@@ -22,7 +22,8 @@ def nearest(points: Tensor, others: Tensor, rank: int = 1) -> tuple[Tensor, Tens
 
 
 def precision_and_recall(real: Tensor, fake: Tensor, k: int = 3) -> tuple[float, float]:
-    """Kynkäänniemi et al. 2019: the part of each set that lies within the other's k-nearest-neighbour balls."""
+    """Kynkäänniemi et al. 2019: the part of each set that lies within the other's
+    k-nearest-neighbour balls."""
 
     def covered(points: Tensor, manifold: Tensor) -> float:
         radii, _ = nearest(manifold, manifold, k + 1)
@@ -38,7 +39,8 @@ def precision_and_recall(real: Tensor, fake: Tensor, k: int = 3) -> tuple[float,
 
 
 def kernel_distance(real: Tensor, fake: Tensor) -> float:
-    """KID (Bińkowski et al. 2018): the unbiased squared MMD under the kernel (x·y/d + 1)³, over all pairs."""
+    """KID (Bińkowski et al. 2018): the unbiased squared MMD under the kernel (x·y/d + 1)³, over all
+    pairs."""
 
     def total(first: Tensor, second: Tensor) -> float:
         return sum(

@@ -1,4 +1,5 @@
-"""Cuts a dataset into niches on a scorer's features, and lays them on the torus so that neighbours are alike."""
+"""Cuts a dataset into niches on a scorer's features, and lays them on the torus so that neighbours
+are alike."""
 
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from lipnode.protocol.grid import Grid
 
 # Each niche is within this factor of the mean size.
 _TOLERANCE = 1.3
-# A niche also takes the samples that it only just lost, so that no seam is left between niches. "Only just" is this
-# part of its members' usual squared distance, so niches with a real gap between them share nothing.
+# A niche also takes the samples that it only just lost, so that no seam is left between niches.
+# "Only just" is this part of its members' usual squared distance, so niches with a real gap between
+# them share nothing.
 _OVERLAP = 0.15
 _FITTED_SAMPLES = 12_000
 _RESTARTS = 3
@@ -42,7 +44,8 @@ def find_niches(dataset: Dataset, scorer: Scorer, grid: Grid, count: int, seed: 
     )
     rows, sizes = [], []
     for niche, (centre, price) in enumerate(zip(centres, prices, strict=True)):
-        # Duplicated samples can leave a cluster empty. It then gets the nearest, and shares them with their owner.
+        # Duplicated samples can leave a cluster empty. It then gets the nearest, and shares them
+        # with their owner.
         size = int((owner == niche).sum()) or len(dataset) // count
         distances = (features - centre).square().sum(1)
         lost_by, order = torch.where(owner == niche, -1, distances + price - least).sort()
@@ -53,7 +56,8 @@ def find_niches(dataset: Dataset, scorer: Scorer, grid: Grid, count: int, seed: 
 
 
 def _lay_out(centres: Tensor, sizes: list[int], grid: Grid, seed: int) -> list[int]:
-    """Spare cells go to the largest niches. Cells then swap niches while that brings neighbours closer."""
+    """Spare cells go to the largest niches. Cells then swap niches while that brings neighbours
+    closer."""
     largest_first = np.argsort(sizes)[::-1]
     niches = np.empty(grid.size, int)
     niches[grid.snake()] = np.sort(np.resize(largest_first, grid.size))

@@ -98,7 +98,8 @@ def test_weights_reach_the_optimum_even_where_no_weight_at_all_would_score_bette
         even = np.full(12, 1 / 12)
         weights = minimise_on_simplex(distance, even, floors * even)
         slope = distance(weights)[1]
-        # A convex function lies above its tangent plane, which bounds what any other weights could gain.
+        # A convex function lies above its tangent plane, which bounds what any other weights could
+        # gain.
         assert (
             slope @ (weights - floors * even) - (1 - floors) * slope.min()
             < 1e-3 * distance(even)[0]

@@ -43,7 +43,8 @@ def test_penalties_on_a_critic_of_slope_5(name, expected):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    # The slope of x²/2 is x. Between 1 and 3 it is uniform; beside reals at 1 ± 0 it is 1; R1 + R2 is (1 + 9) / 2.
+    # The slope of x²/2 is x. Between 1 and 3 it is uniform; beside reals at 1 ± 0 it is 1; R1 + R2
+    # is (1 + 9) / 2.
     [("wgan-gp", 4 / 3), ("dragan", 0), ("relativistic", 5)],
 )
 def test_where_each_penalty_looks(name, expected):
