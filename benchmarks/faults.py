@@ -1,9 +1,11 @@
 """The protocol under faults and at scale.
 
-usage: python -m benchmarks.faults simulate [--count 10000] [--first 0]   seeded schedules in the simulator
-       python -m benchmarks.faults scale                                  250 simulated nodes and 1,024 cells
-       python -m benchmarks.faults chaos [--count 20] [--first 0]         real daemons in namespaces (needs root)
-       python -m benchmarks.faults crowd [--count 64]                     idle daemons in namespaces (needs root)
+usage: python -m benchmarks.faults CASE [--count N] [--first SEED] [--hosts N]
+
+  simulate  10,000 seeded schedules in the simulator
+  scale     250 simulated nodes and 1,024 cells
+  chaos     20 schedules of faults on 6 real daemons in namespaces (needs root)
+  crowd     64 idle daemons in namespaces (needs root)
 """
 
 import argparse
@@ -15,7 +17,7 @@ import traceback
 import psutil
 
 from lipnode.protocol.timing import Timing
-from testbed import chaos as real
+from testbed.chaos import KINDS, Chaos
 from testbed.hosts import Network
 from testbed.lab import Lab, wait_for
 from testbed.simulation.promises import BrokenPromiseError
@@ -48,9 +50,8 @@ def scale(first, count=250):
     world.traffic.clear()
     world.run(seconds := world.timing.between_versions(count))
     rates = [size / seconds / 1000 for size in world.traffic.values()]
-    print(
-        f"gossip, sent and received: {sum(rates) / len(rates):.0f} KB/s a node, and {max(rates):.0f} at the busiest"
-    )
+    mean = sum(rates) / len(rates)
+    print(f"gossip, in and out: {mean:.0f} KB/s a node, and {max(rates):.0f} at the busiest")
 
     changed, started = machines[7].process, world.now
     changed.scheduler.addresses_changed((machines[7].name, "new"))
@@ -74,23 +75,22 @@ def scale(first, count=250):
     return moved != lost
 
 
-def chaos(first, count=20):
+def chaos(first, count=20, hosts=6):
     failed = 0
     for seed in range(first, first + count):
-        kind, started = real.KINDS[seed] if seed < len(real.KINDS) else "mixed", time.monotonic()
+        started = time.monotonic()
         with tempfile.TemporaryDirectory() as folder, Network() as network, Lab(folder) as lab:
+            schedule = Chaos(lab, network, seed, hosts, delay_ms=10)
+            outcome = "passed"
             try:
-                story = ", ".join(real.play(lab, network, seed, kind, delay_ms=10))
+                schedule.play(KINDS[seed] if seed < len(KINDS) else "mixed")
             except (AssertionError, TimeoutError):
-                failed, story = (
-                    failed + 1,
-                    f"FAILED\n{traceback.format_exc()}"
-                    + "".join(f"--- {n.name}\n{n.said[-3000:]}" for n in lab.nodes),
-                )
-        print(f"seed {seed}, {time.monotonic() - started:.0f} s: {story}", flush=True)
-    print(
-        f"in {count - failed} of {count} schedules the survivors finished every cell and held the same bytes"
-    )
+                failed += 1
+                logs = "".join(f"--- {node.name}\n{node.said[-3000:]}" for node in lab.nodes)
+                outcome = f"FAILED\n{traceback.format_exc()}{logs}"
+        seconds = time.monotonic() - started
+        print(f"seed {seed}, {seconds:.0f} s, {', '.join(schedule.story)}: {outcome}", flush=True)
+    print(f"in {count - failed} of {count} the survivors finished every cell and agreed")
     return failed
 
 
@@ -108,17 +108,15 @@ def crowd(first, count=64):
             ),
             300,
         )
-        print(
-            f"all {count} saw all {count}, {time.monotonic() - started:.1f} s after the last had started"
-        )
+        seconds = time.monotonic() - started
+        print(f"all {count} saw all {count}, {seconds:.1f} s after the last had started")
         processes = [psutil.Process(node.process.pid) for node in nodes]
         before = sum(sum(process.cpu_times()[:2]) for process in processes)
         time.sleep(10)
         used = sum(sum(process.cpu_times()[:2]) for process in processes) - before
         print(f"each uses {used / 10 / count:.1%} of a core")
-        print(
-            f"the largest holds {max(process.memory_info().rss for process in processes) / 2**20:.0f} MiB"
-        )
+        largest = max(process.memory_info().rss for process in processes)
+        print(f"the largest holds {largest / 2**20:.0f} MiB")
         return any(process.children() for process in processes)
 
 
@@ -130,7 +128,6 @@ if __name__ == "__main__":
     parser.add_argument("case", choices=cases)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int)
-    arguments = parser.parse_args()
-    sys.exit(
-        bool(cases[arguments.case](arguments.first, *[arguments.count] * bool(arguments.count)))
-    )
+    parser.add_argument("--hosts", type=int, help="for chaos only")
+    given = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    sys.exit(bool(cases[given.pop("case")](**given)))

@@ -202,7 +202,8 @@ class Process:
             if self.is_awake and self.session is session:
                 self._perform(task)
 
-        self.world.after(self.world.rng.expovariate(1 / self.world.transfer_seconds), finish)
+        seconds = self.world.transfer_seconds * (30 if task == commands.FetchData() else 1)
+        self.world.after(self.world.rng.expovariate(1 / seconds), finish)
 
     # Tasks, each done in an instant after a random wait. One that cannot be done is dropped.
 

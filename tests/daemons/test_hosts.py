@@ -7,7 +7,7 @@ from lipnode.node import trust
 from lipnode.node.data.dataset import Dataset
 from lipnode.node.store.blobs import Blobs, hash_file
 from lipnode.node.store.formats import Plan
-from testbed import chaos
+from testbed.chaos import Chaos
 from testbed.lab import TINY, settings, tiny, wait_for
 
 pytestmark = pytest.mark.hosts
@@ -77,5 +77,5 @@ def test_on_a_slow_link_a_joiner_trains_on_its_niche_before_it_has_all_the_data(
 
 
 def test_a_short_chaos(network, lab):
-    story = chaos.play(lab, network, seed=3, hosts=3, faults=2, generations=5)
-    assert {"kill", "partition"} <= set(story)
+    faults = ["delete_blobs", "kill", "partition"]
+    Chaos(lab, network, seed=3, hosts=3).play(faults=faults, generations=5)

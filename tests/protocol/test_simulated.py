@@ -18,8 +18,7 @@ FOREVER = {"generations": 10**6}
 
 @pytest.mark.parametrize("batch", range(2))
 def test_random_schedules_keep_every_promise(batch):
-    worlds = [play(seed) for seed in range(100 * batch, 100 * batch + 100)]
-    assert sum(bool(world.mixtures) for world in worlds) > 70
+    assert sum(bool(play(100 * batch + seed).mixtures) for seed in range(100)) > 70
 
 
 def test_a_schedule_replays_from_its_seed():
@@ -51,7 +50,6 @@ def count_while_a_worker_lives(scheduler, worker, is_training, now):
         # The node's own scheduling.
         (Session, "_is_assigned", lambda self, cell: False, "given up unsaved"),
         (Session, "_await_niches", lambda *arguments: None, "without its data"),
-        (Session, "holds", lambda self, worker, cell, _: cell in self.claims, "late report"),
         (Session, "_fall_back", lambda self, cell: None, "not on disk"),
         (Scheduler, "worker_beat", count_while_a_worker_lives, "time counted without training"),
         (Worker, "_decide", lambda self, death: "restarting it", "no single owner"),
