@@ -186,7 +186,7 @@ def _located(source: PathLike, scratch: Path, options: NodeOptions) -> list[Path
     try:
         stored = runs.open_source(options)
         run = runs.find(stored, str(source)).run
-        if run.resolution is None:
+        if run.plan is None:
             raise InputError(f"{run.name} ({run.id}) has no generators yet")
         folder = results.claim_folder(run, scratch / run.id)
         results.deliver_generators(stored, run, folder)

@@ -46,7 +46,7 @@ def _summary(source: Source, stored: StoredRun, size: int) -> RunSummary:
         settings = dict(dotted(config))
         settings |= {"generations": run.limits.generations, "time_limit": run.limits.seconds}
         settings["from"] = request.ancestors[0].blob[:12] if request.ancestors else None
-        scorer = results.plan_of(source, run).scorer_name if run.resolution else None
+        scorer = results.plan_of(source, run).scorer_name if run.plan else None
     except InputError:
         pass  # A damaged run is still listed, so that it can be removed.
     state = "open" if run.is_open else "cancelled" if run.cancelled else "done"

@@ -80,8 +80,8 @@ def agreed(stored: StoredRun) -> Result:
 
 
 def plan_of(source: Source, run: Run) -> Plan:
-    assert run.resolution
-    return Plan.parse(source.blob(run.resolution.blob))
+    assert run.plan
+    return Plan.parse(source.blob(run.plan.blob))
 
 
 def claim_folder(run: Run, out: Path | None) -> RunFolder:
@@ -116,10 +116,8 @@ def deliver_generators(source: Source, run: Run, folder: RunFolder) -> Path:
         for snapshot in checkpoint.snapshots:
             name = f"cell-{checkpoint.cell:03}-generation-{snapshot.generation:05}.safetensors"
             folder.write(f"{GENERATORS}/{name}", source.blob(snapshot.generator))
-    if run.resolution and len(cells) < run.resolution.grid.size:
-        logger.warning(
-            "only %d of %d cells are on reachable nodes", len(cells), run.resolution.grid.size
-        )
+    if run.plan and len(cells) < run.plan.grid.size:
+        logger.warning("only %d of %d cells are on reachable nodes", len(cells), run.plan.grid.size)
     return folder.path / GENERATORS
 
 

@@ -96,9 +96,9 @@ def find(source: Source, wanted: str | Path | None) -> StoredRun:
 
 def owner_for(run: Run) -> Owner | None:
     """What the folder of a run's training says of it. None if it has no plan yet."""
-    if run.resolution is None:
+    if run.plan is None:
         return None
-    return Owner.of(run.id, run.request, run.resolution.training, run.resolution.blob)
+    return Owner.of(run.id, run.request, run.plan.training, run.plan.blob)
 
 
 def find_open(client: Client, wanted: str | None) -> RunStatus:

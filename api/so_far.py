@@ -48,7 +48,7 @@ def deliver(source: Source, run: Run, out: Path | None) -> tuple[Delivery, RunFo
 
 def _fitted(source: Source, run: Run) -> tuple[Mixture, bytes]:
     """The mixture, and a PNG of its samples."""
-    cells = source.checkpoints(run.id) if run.resolution else []
+    cells = source.checkpoints(run.id) if run.plan else []
     if not cells:
         raise InputError(
             f"{run.name} ({run.id}) has not finished a generation yet; `lipnode status` shows it"

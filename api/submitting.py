@@ -228,7 +228,7 @@ def _lineage(client: Client, ancestor: str) -> _Lineage:
         return _Lineage(network, parts[0].manifest.space, "generator", [*map(file.encode, alike)])
     run = runs.find(client, ancestor).run
     cells = client.checkpoints(run.id)
-    if not cells or run.resolution is None:
+    if not cells or run.plan is None:
         raise InputError(f"--from {ancestor}: no reachable node has a checkpoint of that run")
     plan = results.plan_of(client, run)
     states = [client.blob(checkpoint.state) for checkpoint in cells]

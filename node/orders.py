@@ -14,7 +14,7 @@ from lipnode.node.devices import Gpu
 from lipnode.node.store.formats import Checkpoint
 from lipnode.node.store.log_line import LogLine, MixtureScore
 from lipnode.protocol.records import Claim, Result
-from lipnode.protocol.runs import Limits, Resolution
+from lipnode.protocol.runs import Limits, PlanRef
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -91,7 +91,7 @@ class Assemble(_Task):
 
     kind: Literal["assemble"] = "assemble"
     cells: tuple[Checkpoint, ...]
-    weights: dict[str, float]
+    mixture_weights: dict[str, float]
     log: str
 
 
@@ -108,13 +108,13 @@ class _Answer(Section):
 
 class Resolved(_Answer):
     kind: Literal["resolved"] = "resolved"
-    resolution: Resolution
+    plan: PlanRef
 
 
 class Solved(_Answer):
     kind: Literal["solved"] = "solved"
     # By the blob of each generator that is worth including.
-    weights: dict[str, float]
+    mixture_weights: dict[str, float]
 
 
 class Assembled(_Answer):

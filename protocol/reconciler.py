@@ -56,10 +56,10 @@ class Reconciler:
         elif run.done or agreement.best_result(members):
             self._agree(run, members, settled, actions)
         else:
-            if run.resolution is None:
+            if run.plan is None:
                 self._await_plan(run, members, actions)
             else:
-                self._tend_cells(run, run.resolution.grid, members, settled, actions)
+                self._tend_cells(run, run.plan.grid, members, settled, actions)
             if members[0].standby:
                 self._judge(run, members, settled, actions)
         return actions

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import Field, FiniteFloat
+from pydantic import AliasChoices, Field, FiniteFloat
 
 from lipnode.protocol.grid import MAX_CELLS, Grid
 from lipnode.protocol.records import FailureCause, Hash, Id, Label, Message, Natural
@@ -38,7 +38,7 @@ class Limits(NamedTuple):
         )
 
 
-class Resolution(Message):
+class PlanRef(Message):
     """Names one training of a run, and the blob of its plan (the grid, scorer and niches)."""
 
     blob: Hash
@@ -90,7 +90,8 @@ class Run(Message):
     name: Name
     # A Lamport clock, which orders the queue.
     clock: Natural = 0
-    resolution: Resolution | None = None
+    # The first release stored it under another name.
+    plan: PlanRef | None = Field(None, validation_alias=AliasChoices("plan", "resolution"))
     trained_seconds: Seconds = 0
 
     # New limits, or a retry after a failure, start a new leg, which goes on from the last
@@ -114,13 +115,13 @@ class Run(Message):
         There is none until the run has a plan. It lasts through resuming and new limits, and
         changes only when two trainings meet and the other one wins.
         """
-        return self.resolution.training if self.resolution else None
+        return self.plan.training if self.plan else None
 
     @property
     def stage(self) -> Id:
         """Names the leg and the training. Claims and results never carry over to another stage."""
         leg = (self.request, self.attempt, self.leg, *self.limits)
-        plan = self.resolution
+        plan = self.plan
         if plan and plan.nonce:
             return short_hash(*leg, plan.blob, plan.nonce)
         return short_hash(*leg, plan and plan.blob)
@@ -142,7 +143,7 @@ class Run(Message):
 
     @property
     def started(self) -> bool:
-        return self.resolution is not None and self.resolution.progress > 0
+        return self.plan is not None and self.plan.progress > 0
 
     @property
     def ending(self) -> bool:
@@ -156,26 +157,26 @@ class Run(Message):
             attempt=self.attempt,
             name=self.name,
             clock=self.clock,
-            resolution=self.resolution,
+            plan=self.plan,
             trained_seconds=self.trained_seconds,
             leg=self.leg + 1,
             limits=limits,
             min_nodes=min_nodes,
         )
 
-    def planned(self, plan: Resolution) -> Self:
-        return self.model_copy(update={"resolution": plan})
+    def planned(self, plan: PlanRef) -> Self:
+        return self.model_copy(update={"plan": plan})
 
     def reaching(self, generation: int) -> Self:
         """The run after one of its cells has trained this many generations."""
-        plan = self.resolution
+        plan = self.plan
         if plan is None or plan.progress >= generation.bit_length():
             return self
         return self.planned(plan.model_copy(update={"progress": generation.bit_length()}))
 
     def agreed(self) -> Self:
-        plan = self.resolution and self.resolution.model_copy(update={"has_result": True})
-        return self.model_copy(update={"done": True, "resolution": plan})
+        plan = self.plan and self.plan.model_copy(update={"has_result": True})
+        return self.model_copy(update={"done": True, "plan": plan})
 
     def failed(self, cause: FailureCause, message: Label) -> Self:
         return self.model_copy(update={"verdict": Verdict(self.trained_seconds, cause, message)})
@@ -184,12 +185,12 @@ class Run(Message):
         if self == other:
             return self
         older, newer = sorted((self, other), key=lambda run: (run.leg, run.limits.order))
-        resolutions = [run.resolution for run in (self, other) if run.resolution]
+        plans = [run.plan for run in (self, other) if run.plan]
         update: dict[str, object] = {
             "name": min(self.name, other.name),
             "clock": min(self.clock, other.clock),
             "trained_seconds": max(self.trained_seconds, other.trained_seconds),
-            "resolution": resolutions[0].merged(resolutions[-1]) if resolutions else None,
+            "plan": plans[0].merged(plans[-1]) if plans else None,
         }
         if (older.leg, older.limits) == (newer.leg, newer.limits):
             for field in ("min_nodes", "stop", "cancelled", "done"):

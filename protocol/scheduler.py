@@ -72,7 +72,7 @@ class Scheduler:
             return Commands()
         if not session.is_current:
             return Commands()
-        plan = session.run.resolution
+        plan = session.run.plan
         self._size_pool(session.needs_workers(self.paused), plan.grid.size if plan else None)
         self._slots = self._offer_slots(session)
         actions = self._reconcile(session)
@@ -110,6 +110,10 @@ class Scheduler:
         """Returns what follows, in words. The driver restarts the worker unless it stands by."""
         cells = list(worker.cells)
         outcome = worker.died(death)
+        # The others would only refuse the same input in turn.
+        if death.cause == "input" and not any(other.cells for other in self.pool.workers):
+            for other in self.pool.workers:
+                other.standby = worker.standby
         if self.session:
             self.session.unsaved(cells)
             if death.cause == "damage":

@@ -30,7 +30,7 @@ from lipnode.protocol.grid import Grid
 from lipnode.protocol.peer import Peer
 from lipnode.protocol.reconciler import Actions, Reconciler
 from lipnode.protocol.records import Claim, Copy, FailureCause, Record, Result, Standby, as_label
-from lipnode.protocol.runs import Resolution, Run
+from lipnode.protocol.runs import PlanRef, Run
 from lipnode.protocol.workers import Worker, WorkerPool
 
 
@@ -143,11 +143,11 @@ class Session:
             self.suspects_damage = True
             self._niches_here.clear()
 
-    def planned(self, plan: Resolution) -> None:
+    def planned(self, plan: PlanRef) -> None:
         if self._wants_replan:
             self._wants_replan = False
             self._has_replanned = True
-        elif self.is_current and self.run.resolution is None:
+        elif self.is_current and self.run.plan is None:
             self._peer.learn([self.run.planned(plan)])
 
     def weights_arrived(self, claim: Claim) -> None:
@@ -267,7 +267,7 @@ class Session:
         return [] if self.has_data else [FetchData()]
 
     def _lanes(self) -> int:
-        if plan := self.run.resolution:
+        if plan := self.run.plan:
             return plan.grid.size
         nodes = (self._peer.record, *self._peer.live())
         return sum(node.lanes for node in nodes if not node.standby)

@@ -49,9 +49,9 @@ class ClusterFeed:
         if run and any(cell["owner"] for cell in run["cells"]):
             return run
         stored = runs.find(source, run_id)
-        if stored.run.resolution is None:
+        if stored.run.plan is None:
             return account.of_stored(stored)
-        plan = self._plan(stored.run.resolution.blob)
+        plan = self._plan(stored.run.plan.blob)
         return account.of_stored(stored, plan, source.checkpoints(run_id))
 
     def new_lines(self, run: RunStatus, cursor: Cursor) -> Iterator[bytes]:
@@ -62,8 +62,8 @@ class ClusterFeed:
                 cursor[run["result"]["log"]] = 1
         elif isinstance(source, runs.Disk):
             store = source.state.runs.get(run["id"])
-            if store and store.stored.run.resolution:
-                path = store.training(store.stored.run.resolution).log
+            if store and store.stored.run.plan:
+                path = store.training(store.stored.run.plan).log
                 yield from follow_file(path, cursor, path)
         elif isinstance(source, Client):
             for node in self._status["nodes"]:

@@ -77,13 +77,19 @@ class CellSerializer:
         return Centre(cell, meta.generation, generator, discriminator, parsed)
 
     def checkpoint(
-        self, cell: Cell, earlier: Iterable[Snapshot], weights: tuple[str, ...] = ()
+        self, cell: Cell, earlier: Iterable[Snapshot], weight_blobs: tuple[str, ...] = ()
     ) -> Checkpoint:
         """Store all that is needed to go on training a cell, or to put it in a mixture."""
         generator, space = self._export(cell), self._resources.recipe.space
         samples = generator.stored_sample(16 if space.is_image else 2000, 0)
         preview = pictures.picture(samples.cpu().numpy(), space, 128)
         latest = self.snapshot(cell, generator)
+        earlier = [
+            each
+            for each in earlier
+            if each.generation < cell.generation
+            and self._blobs.has_all((each.generator, each.profile))
+        ]
         kept = kept_snapshots(earlier, latest, self._resources.config.mixture.snapshots)
         return Checkpoint(
             cell=cell.number,
@@ -92,8 +98,12 @@ class CellSerializer:
             preview=self._blobs.put([pictures.to_png(preview)]),
             snapshots=(*kept, latest),
             mixture_weights=cell.mixture_weights,
-            weights=weights,
+            weight_blobs=weight_blobs,
         )
+
+    def is_stored(self, checkpoint: Checkpoint) -> bool:
+        """False once any of its blobs has been deleted."""
+        return self._blobs.has_all(checkpoint.blobs)
 
     def snapshot(self, cell: Cell, exported: Mixture | None = None) -> Snapshot:
         assert cell.profile is not None

@@ -229,7 +229,7 @@ class Api:
     async def _training(self, request: web.Request) -> TrainingStore | None:
         """The run's present training here, unless it has none or the request names another."""
         store = self._store(request)
-        plan = store.stored.run.resolution
+        plan = store.stored.run.plan
         if plan is None or request.query.get("training", plan.training) != plan.training:
             return None
         return await asyncio.to_thread(store.training, plan)

@@ -106,9 +106,9 @@ class ClusterQueries:
 
     async def _own_training(self, run: Run) -> TrainingStore | None:
         store = self._state.runs.get(run.id)
-        if store is None or run.resolution is None:
+        if store is None or run.plan is None:
             return None
-        return await asyncio.to_thread(store.training, run.resolution)
+        return await asyncio.to_thread(store.training, run.plan)
 
     async def _ask_all(self, path: str, parse: Callable[[bytes], T]) -> dict[str, T]:
         answers = {}

@@ -47,7 +47,8 @@ _HANDOVER_SECONDS = 7.5
 _GOODBYE_SECONDS = 1
 _MOST_GOODBYES = 8
 _TIDY_EVERY_SECONDS = 5
-_SHORTEST_REVIEW_SECONDS = 0.02
+_SHORTEST_REST_SECONDS = 0.02
+_REST_PER_REVIEW = 9
 
 
 def new_peer(options: NodeOptions) -> Peer:
@@ -111,11 +112,14 @@ class Daemon:
         self._tasks.start("watchdog", partial(monitoring.feed_watchdog, self.describe))
         try:
             while True:
+                started = time.thread_time()
                 async with self._reviewing:
                     await self._review()
                 if self._may_leave():
                     return await self._queue.save(at_once=True)
-                await asyncio.sleep(_SHORTEST_REVIEW_SECONDS)
+                # A review of a large grid takes long, and must leave the core to the workers.
+                rest = _REST_PER_REVIEW * (time.thread_time() - started)
+                await asyncio.sleep(min(max(rest, _SHORTEST_REST_SECONDS), self._peer.timing.round))
                 await self._wakeup.wait(self._peer.timing.round / 2)
         finally:
             await self._say_goodbye()

@@ -38,10 +38,10 @@ class RunInputs:
         with self._reporting_loss("request", _REPEAT):
             request_text = await self._document(run.request, REQUEST)
         plan_text = None
-        if run.resolution:
+        if run.plan:
             with self._reporting_loss("plan", _ANEW, is_of_plan=True):
-                name = f"plan-{run.resolution.blob[:12]}.json"
-                plan_text = await self._document(run.resolution.blob, name)
+                name = f"plan-{run.plan.blob[:12]}.json"
+                plan_text = await self._document(run.plan.blob, name)
         try:
             request = Request.parse(request_text)
             plan = Plan.parse(plan_text) if plan_text else None
@@ -77,8 +77,8 @@ class RunInputs:
         expected = [self._run.request, *(ancestor.blob for ancestor in self.request.ancestors)]
         if self._session.has_data:
             expected.append(self.request.data.blob)
-        if self._run.resolution and self.plan:
-            expected += [self._run.resolution.blob, *self.plan.blobs]
+        if self._run.plan and self.plan:
+            expected += [self._run.plan.blob, *self.plan.blobs]
         if not self._blobs.has_all(expected):
             self._session.inputs_damaged()
 

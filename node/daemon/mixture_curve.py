@@ -26,8 +26,8 @@ class MixtureCurve:
 
     def note(self, run: Run, saved: Claim, worker: WorkerProcess) -> None:
         """A cell has stored a checkpoint. Has the mixture scored, if that is due."""
-        assert run.resolution
-        is_last_cell = saved.cell == run.resolution.grid.size - 1
+        assert run.plan
+        is_last_cell = saved.cell == run.plan.grid.size - 1
         if is_last_cell and not saved.finished and run.trained_seconds >= self._due_at_seconds:
             self._due_at_seconds = _GROWTH * run.trained_seconds + _LEAST_SECONDS
             self._tasks.start("mixture score", partial(self._score, worker))

@@ -86,12 +86,12 @@ def _run(peer: Peer, state_dir: StateDir, activity: Activity, run: Run) -> RunSt
         "name": run.name,
         "request": run.request,
         "training": run.training,
-        "plan": run.resolution.blob if run.resolution else None,
+        "plan": run.plan.blob if run.plan else None,
         "state": state,
         "waiting": waiting,
         "failure": run.failure.message if run.failure else "",
         "failure_cause": run.failure.cause if run.failure else None,
-        "grid": run.resolution.grid if run.resolution else None,
+        "grid": run.plan.grid if run.plan else None,
         "generations": run.limits.generations,
         "time_limit": run.limits.seconds,
         "trained_seconds": round(run.trained_seconds, 2),
@@ -112,7 +112,7 @@ def _state(run: Run, members: list[Record]) -> RunState:
     if not members:
         return "queued"
     if any(member.result for member in members) or (
-        run.resolution and all_finished(run.resolution.grid, members)
+        run.plan and all_finished(run.plan.grid, members)
     ):
         return "agreeing"
     return "training" if any(member.claims for member in members) else "waiting"
@@ -125,7 +125,7 @@ def _cells(run: Run, members: list[Record], plan: Plan | None) -> list[CellStatu
         claim.cell: (member, claim) for member, claim in held
     }
     cells: list[CellStatus] = []
-    for cell in range(run.resolution.grid.size if run.resolution else 0):
+    for cell in range(run.plan.grid.size if run.plan else 0):
         owner, claim = owners.get(cell, (None, Claim(cell)))
         cells.append(
             {

@@ -67,9 +67,9 @@ class RunResults:
 
     async def score_so_far(self, worker: WorkerProcess) -> MixtureScore | None:
         """The score of the cells' latest checkpoints together, if every cell has one in reach."""
-        assert self._run.resolution
+        assert self._run.plan
         held = list((await self._queries.checkpoints(self._run)).values())
-        if len(held) < self._run.resolution.grid.size:
+        if len(held) < self._run.plan.grid.size:
             return None
         profiles = [(each.checkpoint.snapshots[-1].profile, each.holder) for each in held]
         with self._blobs.holding(blob for blob, _ in profiles):
@@ -86,11 +86,13 @@ class RunResults:
         await settle_all(self._fetch_generators(each, solved) for each in held)
         lines = await self._disk.run(self._blobs.put, [await self._queries.log(self._run)])
         with self._blobs.holding([lines]):
-            answer = await worker.ask(Assemble(cells=cells, weights=solved.weights, log=lines))
+            answer = await worker.ask(
+                Assemble(cells=cells, mixture_weights=solved.mixture_weights, log=lines)
+            )
             if isinstance(answer, RunFailed):
                 self._session.fail("diverged", answer.reason)
             elif isinstance(answer, Assembled):
-                counts = (len(solved.weights), answer.result.cells)
+                counts = (len(solved.mixture_weights), answer.result.cells)
                 logger.info("proposing a mixture of %d generators from %d cells", *counts)
                 await self.accept(answer.result)
 
@@ -100,19 +102,21 @@ class RunResults:
 
     async def _fetch_generators(self, held: HeldCheckpoint, solved: Solved) -> None:
         generators = [snapshot.generator for snapshot in held.checkpoint.snapshots]
-        await self._fetch([blob for blob in generators if blob in solved.weights], held.holder)
+        await self._fetch(
+            [blob for blob in generators if blob in solved.mixture_weights], held.holder
+        )
 
     async def _fetch(self, blobs: list[str], holder: str) -> None:
         holders = self._transfers.client.live_peers(prefer=lambda node: node.id == holder)
         await self._transfers.fetch(blobs, holders, Purpose.PROPOSAL)
 
     def _save(self, result: Result) -> None:
-        assert self._run.resolution
+        assert self._run.plan
         for blob in result.blobs:
             self._blobs.verified(blob)
         self._store.save(self._run, result)
         # Other nodes' lines are kept here too, to outlast those nodes if the run is extended.
-        path = self._store.training(self._run.resolution).log
+        path = self._store.training(self._run.plan).log
         known = log.index(log.read(path))
         lines = log.index(self._blobs.read(result.log))
         log.append(path, b"".join(line for key, line in lines.items() if key not in known))

@@ -115,8 +115,8 @@ class SessionDriver:
 
     @property
     def _training(self) -> TrainingStore:
-        assert self._run.resolution
-        return self._store.training(self._run.resolution)
+        assert self._run.plan
+        return self._store.training(self._run.plan)
 
     async def _attempt(self, task: wanted.Task) -> None:
         try:
@@ -153,8 +153,8 @@ class SessionDriver:
 
     async def _open(self) -> None:
         copies = {}
-        if self._run.resolution:
-            training = await self._disk.run(self._store.training, self._run.resolution)
+        if self._run.plan:
+            training = await self._disk.run(self._store.training, self._run.plan)
             copies = {cell: each.generation for cell, each in training.checkpoints.items()}
         self.session.opened(copies, await self._results.stored())
 
@@ -167,11 +167,12 @@ class SessionDriver:
             device=device,
             cache=self._state.root,
             threads=devices.count(device),
+            seconds=self._run.limits.seconds,
         )
         answer = await self._workers.process(worker).ask(task)
         if isinstance(answer, Resolved):
             nonce = secrets.token_hex(6)
-            self.session.planned(answer.resolution.model_copy(update={"nonce": nonce}))
+            self.session.planned(answer.plan.model_copy(update={"nonce": nonce}))
 
     async def _fetch_weights(self, owner: Record, claim: Claim) -> None:
         holders = [] if owner.id == self._scheduler.record.id else [owner]
@@ -244,7 +245,7 @@ class SessionDriver:
         )
 
     def _job(self, worker: Worker) -> Job:
-        plan = self._run.resolution
+        plan = self._run.plan
         assert plan
         devices = self._scheduler.pool.devices
         device = devices[worker.number]

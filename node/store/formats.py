@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import ConfigDict, Field, FiniteFloat, model_validator
 
 from lipnode.node.config.added import added
 from lipnode.node.config.resolved import ResolvedConfig
@@ -94,7 +94,7 @@ class Niche(Section):
 
 
 class Plan(_Described):
-    """A run's resolution: the request with nothing left automatic."""
+    """A run's request with nothing left automatic."""
 
     TITLE = "run plan"
 
@@ -151,7 +151,9 @@ class Snapshot(Section):
 
 
 class Checkpoint(Section):
-    """One checkpoint of a cell: everything needed to go on training it, or to put it in a mixture."""
+    """One checkpoint of a cell: all that is needed to go on training it, or to mix it in."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     cell: Cell
     generation: Natural
@@ -162,14 +164,14 @@ class Checkpoint(Section):
     # The evolved weights of the cell and then its neighbours, in order of number.
     mixture_weights: Annotated[tuple[FiniteFloat, ...], Field(max_length=MAX_CELLS)] = ()
     # In lockstep, what the cell had published: neighbours may still be waiting for it.
-    weights: Annotated[tuple[Hash, ...], Field(max_length=2)] = ()
+    weight_blobs: Annotated[tuple[Hash, ...], Field(max_length=2)] = Field((), alias="weights")
 
     @property
     def blobs(self) -> tuple[str, ...]:
         kept = (
             blob for snapshot in self.snapshots for blob in (snapshot.generator, snapshot.profile)
         )
-        return (self.state, self.preview, *kept, *self.weights)
+        return (self.state, self.preview, *kept, *self.weight_blobs)
 
 
 class Checkpoints(Document):
@@ -182,7 +184,10 @@ class Checkpoints(Document):
 
 class StoredRun(Document):
     TITLE = "stored run"
+    # Format 2 tells trainings apart, and has failures.
+    VERSION = 2
 
+    version: int = 2
     run: Run
     # By stage, oldest first: extending a run keeps its earlier mixtures.
     results: dict[str, Result] = Field(default_factory=dict)

@@ -15,7 +15,7 @@ from lipnode.node.store import atomic
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Checkpoint, Checkpoints, Request, RunList, StoredRun
 from lipnode.protocol.records import Result
-from lipnode.protocol.runs import Resolution, Run
+from lipnode.protocol.runs import PlanRef, Run
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _FILES = ("open", "socket")
 class TrainingStore:
     """The log and the checkpoints of one training of a run. They outlive a change of limits."""
 
-    def __init__(self, run_folder: Path, plan: Resolution, blobs: Blobs) -> None:
+    def __init__(self, run_folder: Path, plan: PlanRef, blobs: Blobs) -> None:
         self.log = run_folder / (f"log-{plan.nonce}.jsonl" if plan.nonce else "log.jsonl")
         self._folder = run_folder / f"cells-{plan.training}"
         self._blobs = blobs
@@ -129,7 +129,7 @@ class RunStore:
         with suppress(FileNotFoundError):
             self._blobs.put([(self.folder / name).read_bytes()])
 
-    def training(self, plan: Resolution) -> TrainingStore:
+    def training(self, plan: PlanRef) -> TrainingStore:
         if plan.training not in self._trainings:
             loaded = TrainingStore(self.folder, plan, self._blobs)
             self._trainings.setdefault(plan.training, loaded)
@@ -137,7 +137,7 @@ class RunStore:
 
     def checkpoints(self) -> Mapping[int, Checkpoint]:
         """Each cell's newest, in the run's present training."""
-        plan = self.stored.run.resolution
+        plan = self.stored.run.plan
         return self.training(plan).checkpoints if plan else {}
 
 

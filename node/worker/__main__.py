@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from lipnode.node.config import plugins
+from lipnode.node.errors import DamagedError
 from lipnode.node.gpus import find_gpus
 from lipnode.node.orders import (
     HEARTBEAT_SECONDS,
@@ -77,14 +78,19 @@ class Worker:
 
     def _perform(self, task: Task) -> Answer:
         if isinstance(task, Resolve):
-            return Resolved(task=task.id, resolution=resolve(task, self._blobs))
+            return Resolved(task=task.id, plan=resolve(task, self._blobs))
         if self._runner is None:
             return Outdated(task=task.id)
         resources = self._runner.resources
         if isinstance(task, Solve):
-            return Solved(task=task.id, weights=proposal.solve(resources, self._blobs, task.cells))
+            return Solved(
+                task=task.id, mixture_weights=proposal.solve(resources, self._blobs, task.cells)
+            )
         if isinstance(task, ScoreMixture):
-            return Scored(task=task.id, score=score_mixture(resources, self._blobs, task.cells))
+            try:
+                return Scored(task=task.id, score=score_mixture(resources, self._blobs, task.cells))
+            except DamagedError:  # A point on a curve is not worth the cells in memory.
+                return Outdated(task=task.id)
         reason = why_nothing_was_learned(self._blobs.read(task.log))
         if reason:
             return RunFailed(task=task.id, reason=reason)

@@ -120,7 +120,7 @@ class JobRunner:
             report = Unreadable(assignment=assignment, checkpoint=stored, reason=str(error))
             self._channel.send(report)
             return None
-        published = {stored.generation - age: blob for age, blob in enumerate(stored.weights)}
+        published = {stored.generation - age: blob for age, blob in enumerate(stored.weight_blobs)}
         assigned = AssignedCell(assignment, cell, checkpoint=stored, published=published)
         publish = self._exchange.must_publish(stored.cell, desired.cells)
         self._writer.submit(assigned, WriteRequest(publish))

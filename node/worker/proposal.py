@@ -20,7 +20,7 @@ def assemble(resources: RunResources, blobs: Blobs, task: Assemble, run_id: str)
     """Stores the mixture of the task's weights, and its picture."""
     fit = MixtureFit(resources.plan, resources.scorer, blobs, task.cells)
     samples = 10 * resources.config.score_samples
-    mixture = fit.mixture(task.weights, run_id, samples, resources.device)
+    mixture = fit.mixture(task.mixture_weights, run_id, samples, resources.device)
     assert mixture.manifest.score
     return Result(
         cells=len({checkpoint.cell for checkpoint in task.cells}),

@@ -26,12 +26,12 @@ from lipnode.node.scoring.niches import Niches, find_niches
 from lipnode.node.store import rows
 from lipnode.node.store.blobs import Blobs
 from lipnode.node.store.formats import Niche, Packed, Plan, Request
-from lipnode.protocol.runs import Resolution
+from lipnode.protocol.runs import PlanRef
 
 logger = logging.getLogger(__name__)
 
 
-def resolve(task: Resolve, blobs: Blobs) -> Resolution:
+def resolve(task: Resolve, blobs: Blobs) -> PlanRef:
     request, device = Request.parse(blobs.read(task.request)), torch.device(task.device)
     plugins.check(request.config, request.code)
     data = request.data
@@ -72,7 +72,7 @@ def resolve(task: Resolve, blobs: Blobs) -> Resolution:
         encoder=encoder and blobs.put(encoder.encode()),
     )
     blob = blobs.put([plan.encode()])
-    return Resolution(blob=blob, rows=config.grid.rows, columns=config.grid.columns)
+    return PlanRef(blob=blob, rows=config.grid.rows, columns=config.grid.columns)
 
 
 def _resolved(asked: RunConfig, space: Space, dataset: Dataset, task: Resolve) -> ResolvedConfig:

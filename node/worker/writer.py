@@ -10,6 +10,7 @@ import torch
 from lipnode.node.cell.serializer import CellSerializer
 from lipnode.node.cell.state import Cell
 from lipnode.node.orders import Progress
+from lipnode.node.store.formats import Checkpoint
 from lipnode.node.store.log_line import LogLine
 from lipnode.node.worker.assigned import AssignedCell
 from lipnode.node.worker.exchange import Exchange
@@ -79,7 +80,7 @@ class CheckpointWriter:
         published = tuple(assigned.published.values())
 
         before = checkpoint = assigned.checkpoint
-        if request.checkpoint and cell.generation > (before.generation if before else 0):
+        if request.checkpoint and self._is_unsaved(cell, before):
             snapshots = before.snapshots if before else ()
             kept = self._exchange.kept_with_checkpoint(published)
             checkpoint = self._serializer.checkpoint(cell, snapshots, kept)
@@ -97,3 +98,8 @@ class CheckpointWriter:
                 samples_per_second=request.samples_per_second,
             )
         )
+
+    def _is_unsaved(self, cell: Cell, last: Checkpoint | None) -> bool:
+        if last is None:
+            return cell.generation > 0
+        return cell.generation > last.generation or not self._serializer.is_stored(last)

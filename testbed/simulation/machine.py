@@ -5,7 +5,7 @@ import random
 from lipnode.protocol import commands
 from lipnode.protocol.peer import Peer
 from lipnode.protocol.records import Record, Result
-from lipnode.protocol.runs import Resolution, admit
+from lipnode.protocol.runs import PlanRef, admit
 from lipnode.protocol.scheduler import Capacity, Scheduler
 from lipnode.protocol.session import Layout
 from testbed.simulation import promises
@@ -242,9 +242,9 @@ class Process:
         """With a plan and a holder, the data may come later, niche by niche."""
         run = self.session.run_at_start
         is_here = run.request in self.machine.datasets
-        may_come_later = run.resolution and not is_here and self._dataset_is_in_reach()
+        may_come_later = run.plan and not is_here and self._dataset_is_in_reach()
         if may_come_later or self._fetch_data():
-            self.session.inputs_arrived(run.resolution and _layout(run.resolution.grid))
+            self.session.inputs_arrived(run.plan and _layout(run.plan.grid))
 
     def _fetch_data(self):
         if self._dataset_is_in_reach():
@@ -264,7 +264,7 @@ class Process:
             return process.die("input", "it cannot be planned")
         rows, columns = map(int, run.name.split("x"))
         nonce = self.world.new_hash()[:12]
-        self.session.planned(Resolution(blob=run.request, rows=rows, columns=columns, nonce=nonce))
+        self.session.planned(PlanRef(blob=run.request, rows=rows, columns=columns, nonce=nonce))
 
     def _fetch_checkpoint(self, record, copy):
         holder = self.world.reachable(self.machine.name, record)

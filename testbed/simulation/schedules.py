@@ -44,12 +44,12 @@ def each_cell_has_one_owner(world):
     for run in served.values():
         if not run.is_open:
             continue
-        if run.resolution is None:
+        if run.plan is None:
             return False
         records = [each.peer.record for each in world.processes]
         members = [record for record in records if record.stage == run.stage]
         counts = Counter(claim.cell for member in members for claim in member.claims)
-        size = run.resolution.grid.size
+        size = run.plan.grid.size
         has_room = sum(member.slots for member in members) >= size
         if set(counts.values()) != {1} or (has_room and len(counts) < size):
             return False

@@ -14,10 +14,10 @@ from lipnode.node.store import atomic, log
 from lipnode.node.store.blobs import LONGEST_LEASE_SECONDS
 from lipnode.node.store.formats import Checkpoint, Snapshot
 from lipnode.node.store.state import StateDir
-from lipnode.protocol.runs import Limits, Resolution, Run
+from lipnode.protocol.runs import Limits, PlanRef, Run
 
-PLAN = Resolution(blob="a" * 64, rows=32, columns=32, nonce="1" * 12)
-RUN = Run(request="b" * 64, name="run", limits=Limits(9), resolution=PLAN)
+PLAN = PlanRef(blob="a" * 64, rows=32, columns=32, nonce="1" * 12)
+RUN = Run(request="b" * 64, name="run", limits=Limits(9), plan=PLAN)
 
 
 def checkpoint(blobs, cell, generation):
@@ -146,7 +146,7 @@ def test_two_trainings_with_one_plan_share_no_checkpoint_line_or_stage(tmp_path)
     assert store.stored.run.training == rival.training != RUN.training
     assert rival.stage != RUN.stage
     assert store.checkpoints() == {}
-    assert log.read(store.training(rival.resolution).log) == b""
+    assert log.read(store.training(rival.plan).log) == b""
 
 
 def test_a_blob_lives_as_long_as_its_lease(tmp_path):

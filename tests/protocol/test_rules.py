@@ -7,22 +7,22 @@ from lipnode.protocol import gossip, placement
 from lipnode.protocol.grid import Grid
 from lipnode.protocol.membership import Membership
 from lipnode.protocol.records import MAX_MEMBERS, Claim, Copy, Record, Result
-from lipnode.protocol.runs import Limits, Resolution, Run, Verdict, admit
+from lipnode.protocol.runs import Limits, PlanRef, Run, Verdict, admit
 from lipnode.protocol.workers import SECOND_CHANCE_SECONDS, Speed
 
 HASHES = st.sampled_from([digit * 64 for digit in "abc"])
 SMALL = st.integers(0, 2)
 GRIDS = st.builds(Grid, st.integers(1, 7), st.integers(1, 7))
-BEGUN = Resolution(blob="a" * 64, rows=1, columns=1, progress=1)
+BEGUN = PlanRef(blob="a" * 64, rows=1, columns=1, progress=1)
 RUNS = st.builds(
     Run,
     request=st.just("0" * 64),
     attempt=st.just(0),
     name=st.just("run"),
     clock=SMALL,
-    resolution=st.none()
+    plan=st.none()
     | st.builds(
-        Resolution,
+        PlanRef,
         blob=HASHES,
         rows=st.just(1),
         columns=st.just(2),
@@ -149,7 +149,7 @@ def test_bad_messages_are_refused(data, complaint):
 def test_a_peer_cannot_name_a_path_or_a_huge_grid():
     for fields in (
         {"name": "../up"},
-        {"resolution": {"blob": "a" * 64, "rows": 4000, "columns": 4000}},
+        {"plan": {"blob": "a" * 64, "rows": 4000, "columns": 4000}},
     ):
         run = {"request": "a" * 64, "name": "run", "limits": (1, None), **fields}
         with pytest.raises(gossip.ProtocolError):
@@ -207,7 +207,7 @@ def test_a_cell_moves_only_for_a_clear_gain(rate, moves):
         ({"done": True}, Limits(5), True, (1, 0, True)),
         ({"cancelled": True}, Limits(5), False, (1, 0, True)),
         ({"verdict": Verdict(0, "input", "")}, Limits(5), False, (1, 0, True)),
-        ({"verdict": Verdict(0, "lost", ""), "resolution": BEGUN}, Limits(5), False, (0, 1, True)),
+        ({"verdict": Verdict(0, "lost", ""), "plan": BEGUN}, Limits(5), False, (0, 1, True)),
     ],
 )
 def test_what_repeating_a_command_means(state, limits, again, expected):

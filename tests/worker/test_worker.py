@@ -81,7 +81,7 @@ class Daemon:
         self.worker = Worker(blobs, self.channel, self.activity)
         self.at = {}
         request = blobs.put([Request(config=config, data=packed).encode()])
-        plan = self.ask(Resolve(request=request, lanes=1, device="cpu", cache=folder)).resolution
+        plan = self.ask(Resolve(request=request, lanes=1, device="cpu", cache=folder)).plan
         self.job = Job(
             run="0" * 12,
             stage="1" * 12,
@@ -140,9 +140,9 @@ class Daemon:
     def conclude(self):
         stored = {r.claim.cell: r.checkpoint for r in self.reports(Progress) if r.checkpoint}
         cells = tuple(stored.values())
-        weights = self.ask(Solve(cells=cells)).weights
+        weights = self.ask(Solve(cells=cells)).mixture_weights
         log = self.blobs.put([line.encode() for line in self.log])
-        return self.ask(Assemble(id=7, cells=cells, weights=weights, log=log))
+        return self.ask(Assemble(id=7, cells=cells, mixture_weights=weights, log=log))
 
 
 @pytest.fixture(scope="module")
