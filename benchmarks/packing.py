@@ -89,7 +89,7 @@ def compare(root, kind, count):
         bare_seconds, bare_cpu, _ = in_new_process(timed, decode_all, folder)
         seconds, cpu, peak = in_new_process(timed, pack_all, folder)
         print(
-            f"{kind}, {files:,} files: {seconds:.1f} s, {bare_seconds / seconds:.0%} of bare speed; "
+            f"{kind}, {files:,} files: {seconds:.1f} s, {bare_seconds / seconds:.0%} of bare; "
             f"{cpu:.1f} CPU s, {bare_cpu / cpu:.0%} of bare; {peak:.0f} MiB",
             flush=True,
         )

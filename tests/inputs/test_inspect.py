@@ -1,6 +1,7 @@
 """`lipnode inspect`, as a command and from Python."""
 
 import json
+import logging
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import lipnode
+from lipnode.api.submitting import PreparedRun, Wish
 from lipnode.cli.main import lipnode as command
 from lipnode.node.errors import InputError
 from tests.inputs.pictures import save, spots
@@ -44,6 +46,13 @@ def test_the_report_shows_the_form_the_classes_and_what_is_left_out(folder):
         "1 it is not in a known format images/cut.png",
     ):
         assert line in report
+
+
+def test_a_run_says_the_same_before_it_is_submitted(folder, caplog):
+    caplog.set_level(logging.INFO, "lipnode")
+    wish = Wish("images", folder)
+    PreparedRun.of(wish, wish.config(), client=None)
+    assert lipnode.inspect(folder).summary() in caplog.text
 
 
 def test_json_and_python_say_the_same(folder):
