@@ -34,9 +34,8 @@ def traffic(lab, arguments):
             )
         )
     done, weights, replicas = (after - before for before, after in zip(*readings, strict=True))
-    print(
-        f"two remote neighbours: {weights / done / 1e6:.2f} MB a cell-generation; replicas add {replicas / weights:.0%}"
-    )
+    print(f"two remote neighbours: {weights / done / 1e6:.2f} MB a cell-generation")
+    print(f"replicas add {replicas / weights:.0%}")
 
 
 def large_transfer(lab, arguments):
@@ -74,9 +73,8 @@ def large_transfer(lab, arguments):
     done.set()
     watcher.join()
     print(f"200 MB blobs cross loopback at {600 / seconds:.0f} MB/s")
-    print(
-        f"the longest stall is {1e3 * stall:.0f} ms in the fetcher and {1e3 * max(waits):.0f} ms in the holder"
-    )
+    print(f"the fetcher's longest stall is {1e3 * stall:.0f} ms")
+    print(f"the holder's longest stall is {1e3 * max(waits):.0f} ms")
 
 
 def slow_link(lab, arguments):
@@ -98,8 +96,7 @@ def slow_link(lab, arguments):
                 for node in (first, second)
             ]
             rates[link] += sum((len(each) - 1) / (each[-1] - each[0]) for each in times)
-        print(
-            f"on a 100 Mbit link training keeps {rates['100mbit'] / rates['10gbit']:.0%} of its speed"
-        )
+        kept = rates["100mbit"] / rates["10gbit"]
+        print(f"on a 100 Mbit link training keeps {kept:.0%} of its speed")
         first.kill()
         second.kill()

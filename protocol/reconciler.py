@@ -102,7 +102,7 @@ class Reconciler:
             return
         able = [member.id for member in members if member.has_data and not member.standby]
         actions.make_plan = min(able, default=None) == members[0].id
-        actions.waiting = "preparing the scorer" if able else "no live node is ready with the data"
+        actions.waiting = "preparing the scorer" if able else "fetching the data"
 
     def _judge(self, run: Run, members: list[Record], settled: bool, actions: Actions) -> None:
         """Fails the run once every live node has given it up, and has saved its cells."""

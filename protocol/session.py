@@ -324,6 +324,8 @@ class Session:
         if not waiting:
             self._moving.update(*placement.moves(grid, loads).values())
             return
+        if self._pool.usable() and not any(load.slots for load in loads):
+            actions.waiting = actions.waiting or "a worker is restarting"
         in_order = [cell for cell in grid.snake() if cell in waiting]
         for number, cells in placement.deal(in_order, loads).items():
             for cell in cells:

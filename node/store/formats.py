@@ -19,7 +19,7 @@ MAX_DATASET_BYTES = 2**40
 
 
 class Packed(Section):
-    """A dataset's blob, and the hash of each piece of it so that pieces can come from different peers."""
+    """A dataset's blob, and the hash of each piece so that pieces can come from any peer."""
 
     blob: Hash
     size: Annotated[int, Field(gt=0, le=MAX_DATASET_BYTES)]
@@ -76,7 +76,7 @@ class Request(_Described):
     TITLE = "run request"
 
     def encode(self) -> bytes:
-        """Defaults are written out, so that a later release with other defaults reads the same run."""
+        """Defaults are written out, so that a release with other defaults reads the same run."""
         return self.model_dump_json(
             exclude={"config": {"generations", "time_limit", "min_nodes"}}
         ).encode()
@@ -87,7 +87,7 @@ class Niche(Section):
     size: FiniteFloat
     # The blob of its row numbers, or none for all rows.
     rows: Hash | None = None
-    # The hash of each portion of its samples, if the dataset is large enough to be worth fetching by niche.
+    # The hash of each portion of its samples, if the dataset is large enough to fetch by niche.
     portions: tuple[Hash, ...] = ()
     # The density of its samples' conditions, if the networks take any.
     density: Hash | None = added(None)

@@ -12,7 +12,7 @@ import uvloop
 from lipnode.node.daemon import process
 from lipnode.node.orders import Heartbeat, Hello
 from lipnode.node.store.formats import Plan
-from testbed.lab import endless, tiny, wait_for
+from testbed.lab import tiny, wait_for
 from testbed.submitting import status_of, submit_unchecked
 
 
@@ -30,8 +30,7 @@ def test_a_daemon_outlasts_a_bad_run_a_frozen_worker_and_damage(lab):
     node = lab.loner().start()
     wait_for(lambda: node.status["nodes"])
     bad = submit_unchecked(node, tiny(name="bad", grid="1x2", niches=5))
-    arguments = endless(grid="1x2")
-    good = submit_unchecked(node, arguments)
+    good = submit_unchecked(node, tiny(grid="1x2", generations=10**6))
 
     failed = ended(node, bad)
     assert (failed["state"], failed["failure_cause"]) == ("failed", "input")
@@ -69,7 +68,7 @@ def test_a_daemon_outlasts_a_bad_run_a_frozen_worker_and_damage(lab):
     assert len(saved) == 2
     assert all(files and files[0]["generation"] >= reached for files in saved)
 
-    assert submit_unchecked(node, endless(grid="1x2", generations=reached)) == good
+    assert submit_unchecked(node, tiny(grid="1x2", generations=reached)) == good
     assert ended(node, good)["result"]["cells"] == 2
     assert "Traceback" not in node.said
 
