@@ -28,6 +28,7 @@ from lipnode.node.mixture.manifest import Score
 from lipnode.node.mixture.model import Mixture, combine
 from lipnode.node.options import NodeOptions
 from lipnode.node.scoring.judging import Judge
+from lipnode.node.scoring.metrics import total_variation
 from lipnode.node.scoring.profile import Array
 from lipnode.node.store import outputs
 
@@ -79,7 +80,7 @@ class ProfiledPool:
         with meter("scoring the mixture"):
             blocks = mixture.to(self.judge.device).blocks(samples, self.criteria.seed)
             profile = scorer.profile(self.judge.batches(blocks))
-        tvd = float(np.abs(profile.histogram - self.objective.target).sum() / 2)
+        tvd = total_variation(profile.histogram, self.objective.target)
         fid = scorer.reference.fid(profile)
         score = Score(scorer=scorer.name, samples=samples, fid=fid, tvd=tvd)
         mixture.manifest = mixture.manifest.model_copy(update={"score": score})

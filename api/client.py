@@ -66,86 +66,88 @@ class Client:
 
     def status(self, run_id: str | None = None) -> Status:
         """The cluster as this daemon sees it, with the named run or else the one it serves."""
-        status: Status = json.loads(self.read(f"/status?run={run_id or ''}"))
+        status: Status = json.loads(self._read(f"/status?run={run_id or ''}"))
         return status
 
     def pause(self) -> None:
-        self.read("/pause", "POST")
+        self._read("/pause", "POST")
 
     def resume(self) -> None:
-        self.read("/resume", "POST")
+        self._read("/resume", "POST")
 
     def runs(self) -> list["StoredRun"]:
         """Every run that a reachable node stores, oldest first."""
         from lipnode.node.store.formats import RunList
 
-        return list(RunList.parse(self.read("/runs?scope=cluster")).runs)
+        return list(RunList.parse(self._read("/runs?scope=cluster")).runs)
 
     def listing(self) -> "RunList":
         """The runs that this node stores, with their sizes."""
         from lipnode.node.store.formats import RunList
 
-        return RunList.parse(self.read("/runs?sizes=1"))
+        return RunList.parse(self._read("/runs?sizes=1"))
 
     def submit(self, submission: "Submission") -> "Run":
         from lipnode.node.store.formats import StoredRun
 
-        return StoredRun.parse(self.read("/runs", "POST", submission.encode())).run
+        return StoredRun.parse(self._read("/runs", "POST", submission.encode())).run
 
     def stop(self, run_id: str) -> None:
-        self.read(f"/runs/{run_id}/stop", "POST")
+        self._read(f"/runs/{run_id}/stop", "POST")
 
     def cancel(self, run_id: str) -> None:
-        self.read(f"/runs/{run_id}/cancel", "POST")
+        self._read(f"/runs/{run_id}/cancel", "POST")
 
     def remove(self, run_id: str) -> None:
-        self.read(f"/runs/{run_id}", "DELETE")
+        self._read(f"/runs/{run_id}", "DELETE")
 
     def checkpoints(self, run_id: str) -> list["Checkpoint"]:
         """The furthest checkpoint of each cell on any reachable node."""
         from lipnode.node.store.formats import Checkpoints
 
-        return list(Checkpoints.parse(self.read(f"/runs/{run_id}/checkpoints?scope=cluster")).files)
+        return list(
+            Checkpoints.parse(self._read(f"/runs/{run_id}/checkpoints?scope=cluster")).files
+        )
 
     def own_log(self, run_id: str, offset: int) -> bytes:
         """Whole lines of this node's log of a run, from a byte offset on."""
-        return self.read(f"/runs/{run_id}/log?offset={offset}")
+        return self._read(f"/runs/{run_id}/log?offset={offset}")
 
     def node_log(self, run_id: str, node: str, offset: int) -> bytes:
         """The same of any live node's log, which this daemon passes on."""
-        return self.read(f"/runs/{run_id}/log?node={node}&offset={offset}")
+        return self._read(f"/runs/{run_id}/log?node={node}&offset={offset}")
 
     def rows(self, blob: str, numbers: bytes, start: int, width: int) -> bytes:
         """Rows of a packed dataset that this node holds: see `store.rows.gather`."""
-        return self.read(f"/blobs/{blob}/rows?start={start}&width={width}", "POST", numbers)
+        return self._read(f"/blobs/{blob}/rows?start={start}&width={width}", "POST", numbers)
 
     def whole_log(self, run_id: str) -> bytes:
         """Every reachable node's lines of a run's log, merged."""
-        return self.read(f"/runs/{run_id}/log?scope=cluster")
+        return self._read(f"/runs/{run_id}/log?scope=cluster")
 
     def blob(self, blob: str) -> bytes:
         """A blob's bytes. The daemon fetches it from a peer if it must."""
-        data = self.read(f"/blobs/{blob}?scope=cluster")
+        data = self._read(f"/blobs/{blob}?scope=cluster")
         if hashlib.sha256(data).hexdigest() != blob:
             raise NodeError("a file was damaged on its way from the daemon; repeat the command")
         return data
 
     def holds(self, blob: str) -> bool:
         """Whether this node has the blob, undamaged."""
-        return bool(json.loads(self.read(f"/blobs/{blob}/verify", "POST")))
+        return bool(json.loads(self._read(f"/blobs/{blob}/verify", "POST")))
 
     def upload(self, blob: str, content: bytes | Path) -> None:
         """Gives the daemon a blob, unless it has it."""
         if self.holds(blob):
             return
         if isinstance(content, bytes):
-            self.read(f"/blobs/{blob}", "PUT", content)
+            self._read(f"/blobs/{blob}", "PUT", content)
             return
         size = content.stat().st_size
         with content.open("rb") as file, self._open("PUT", f"/blobs/{blob}", file, size):
             pass
 
-    def read(self, path: str, method: str = "GET", body: bytes | None = None) -> bytes:
+    def _read(self, path: str, method: str = "GET", body: bytes | None = None) -> bytes:
         with self._open(method, path, body, len(body or b"")) as response:
             return response.read()
 

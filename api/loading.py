@@ -51,11 +51,10 @@ def open_mixture(wanted: PathLike, options: NodeOptions) -> Mixture:
 
 def _from_nodes(wanted: Path, options: NodeOptions) -> Mixture:
     try:
-        source = runs.open_source(options)
-        stored = runs.find(source, str(wanted))
+        runs.reading(options, lambda source: runs.find(source, str(wanted)))
     except InputError as error:
         if (wanted / run_folder.SO_FAR).exists():
             return file.load(wanted / run_folder.SO_FAR)
         what = "has no mixture yet" if wanted.exists() else "is not a file"
         raise InputError(f"{wanted} {what}, and {error}") from error
-    return so_far.best_mixture(source, stored)
+    return runs.reading(options, lambda source: so_far.best_mixture(source, str(wanted)))

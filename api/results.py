@@ -25,6 +25,7 @@ class Delivery(NamedTuple):
     mixture: Path
     picture: Path
     plan: Plan
+    generators: Path | None = None
 
 
 def find_finished(source: Source, wanted: str | None) -> StoredRun:

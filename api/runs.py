@@ -1,13 +1,13 @@
 """Finds stored runs: through a daemon, or in the state directory of one that has stopped."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from lipnode.api import client as clients
 from lipnode.api import run_folder
-from lipnode.api.client import Client
+from lipnode.api.client import Client, DaemonGoneError
 from lipnode.api.run_folder import Owner
 from lipnode.node.errors import InputError
 from lipnode.node.options import NodeOptions
@@ -15,6 +15,8 @@ from lipnode.node.status import RunStatus, has_ended
 from lipnode.node.store.formats import Checkpoint, RunList, StoredRun
 from lipnode.node.store.state import StateDir
 from lipnode.protocol.runs import Run
+
+T = TypeVar("T")
 
 _MOST_LISTED = 10
 
@@ -53,6 +55,14 @@ def open_source(options: NodeOptions) -> Source:
     if options.join or not (options.state_dir / "runs").is_dir():
         raise clients.unreachable(options)
     return Disk(StateDir(options.state_dir))
+
+
+def reading(options: NodeOptions, read: Callable[[Source], T]) -> T:
+    """Calls `read` on a source, and on another if that one goes, as it may when its run ends."""
+    try:
+        return read(open_source(options))
+    except DaemonGoneError:
+        return read(open_source(options))
 
 
 def open_own(options: NodeOptions) -> Source:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from lipnode.api import results, scorers
+from lipnode.api import results, runs, scorers
 from lipnode.api.meters import meter
 from lipnode.api.results import Delivery
 from lipnode.api.run_folder import PICTURE, SO_FAR, RunFolder
@@ -22,14 +22,14 @@ from lipnode.node.mixture.fitting import MixtureFit
 from lipnode.node.mixture.model import Mixture
 from lipnode.node.scoring.scorer import Scorer
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import StoredRun
 from lipnode.protocol.runs import Run
 
 logger = logging.getLogger(__name__)
 
 
-def best_mixture(source: Source, stored: StoredRun) -> Mixture:
+def best_mixture(source: Source, wanted: str) -> Mixture:
     """A run's agreed mixture or, if it is open and has had none, its best so far."""
+    stored = runs.find(source, wanted)
     if results.is_provisional(stored):
         return _fitted(source, stored.run)[0]
     with _scratch() as blobs:

@@ -1,1 +1,1 @@
-"""Commands and terminal views. Each command imports what it needs when it runs, so that help is instant."""
+"""Commands and terminal views. Each imports what it needs when it runs, so help is instant."""

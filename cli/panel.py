@@ -1,4 +1,4 @@
-"""The terminal's view of a run: a bar, the grid with each cell's score and owner, and the nodes."""
+"""The terminal's view of a run: a bar, the grid with scores and owners, and the nodes."""
 
 from rich import box
 from rich.console import Console, Group, RenderableType

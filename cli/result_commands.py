@@ -23,6 +23,8 @@ def announce(delivery: "Delivery") -> None:
     """Prints where a mixture is, and how to go on from there."""
     more = "more.png" if delivery.plan.data.space.is_image else "more.csv"
     command = ["lipnode", "sample", str(delivery.mixture), "-n", "100", "--out", more]
+    if delivery.generators:
+        click.echo(f"generators: {delivery.generators}")
     click.echo(f"mixture: {delivery.mixture}")
     click.echo(f"picture: {delivery.picture}")
     click.echo(f"for more samples: {shlex.join(command)}")
@@ -40,31 +42,9 @@ def result(options: NodeOptions, run_id: str | None, everything: bool, out: Path
 
     Of a run that is still open, it fetches the best mixture so far.
     """
-    from lipnode.api import results, runs, scorers
+    from lipnode.api import fetching
 
-    source = runs.open_source(options)
-    stored = results.find_finished(source, run_id)
-    run = stored.run
-    logger.info("fetching %s (%s)", run.name, run.id)
-    for other in results.newer_open(source, run):
-        logger.warning(
-            "the newer run %s (%s) is still open; `lipnode result %s` fetches that one",
-            other.name,
-            other.id,
-            other.id,
-        )
-    if results.is_provisional(stored):
-        from lipnode.api import so_far
-
-        delivery, folder = so_far.deliver(source, run, out)
-    else:
-        mixture = results.agreed(stored)
-        folder = results.claim_folder(run, out)
-        delivery = results.deliver(source, stored, mixture, folder)
-        scorers.keep(source, delivery.plan)
-    if everything:
-        click.echo(f"generators: {results.deliver_generators(source, run, folder)}")
-    announce(delivery)
+    announce(fetching.fetch(options, run_id, out, generators=everything))
 
 
 @node_options.reaching

@@ -1,6 +1,7 @@
 """A network, a loss and a dataset of one's own.
 
-lipnode start table --plugin plugin.py --set dataset=spiral --set network.kind=silu --set training.loss=squared
+    lipnode start table --plugin plugin.py --set dataset=spiral \\
+        --set network.kind=silu --set training.loss=squared
 """
 
 import numpy as np

@@ -1,1 +1,1 @@
-"""Picks and weights any generators into one mixture (Toutouh, Hemberg and O'Reilly, GECCO 2020), on their profiles."""
+"""Picks and weights generators into a mixture (Toutouh, Hemberg and O'Reilly, GECCO 2020)."""

@@ -1,6 +1,7 @@
 """The optimum, with proof where there is time for one.
 
-TVD is a linear programme in the weights, and mixed-integer under a size limit. FID is convex in them.
+TVD is a linear programme in the weights, and mixed-integer under a size limit. FID is convex in the
+weights.
 """
 
 import time
@@ -37,7 +38,11 @@ def solve(objective: Objective, size: Size, seconds: float, effort: float = 1) -
 
 
 class _Programme:
-    """Variables: a weight for each member, a deviation for each class and, with a size, whether each is in."""
+    """The linear programme for TVD.
+
+    Its variables are a weight for each member, a deviation for each class and, with a size, whether
+    each member is in.
+    """
 
     def __init__(self, objective: Objective, members: Sequence[int], floor: float = 0) -> None:
         self._count, classes = len(members), len(objective.target)
@@ -96,14 +101,16 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
     relaxed = polished(everyone, 0)
     found, bound = [_least_fid_among_ties(objective, everyone, relaxed, 0)], relaxed.value
     if size.fixed or len(found[0].members) > size.most:
-        # Least squares stands in for TVD in the search, at a hundredth of the cost. The ones make weights sum to 1.
+        # Least squares stands in for TVD in the search, at a hundredth of the cost. The column of
+        # ones makes the weights sum to 1.
         gaps = np.hstack(
             [objective.pool.histogram - objective.target, np.ones((objective.size, 1))]
         )
         wanted = np.eye(gaps.shape[1])[-1]
 
         def fit(members: Sequence[int]) -> tuple[float, Array]:
-            weights, distance = nnls((chosen := gaps[list(members)]).T, wanted)
+            chosen = gaps[list(members)]
+            weights, distance = nnls(chosen.T, wanted)
             return distance, gaps @ (weights @ chosen - wanted)
 
         until = time.monotonic() + 0.4 * (deadline - time.monotonic())
@@ -113,7 +120,8 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
         )
         found = [polished(support) for support in tried[: max(10, int(effort * _POLISHED))]]
         complete &= len(found) == len(tried)
-        found += [relaxed] if not size.fixed and len(relaxed.members) <= size.most else []
+        if not size.fixed and len(relaxed.members) <= size.most:
+            found.append(relaxed)
         least = min(each.value for each in found)
         if complete:
             bound = least
@@ -121,16 +129,17 @@ def _least_tvd(objective: Objective, size: Size, deadline: float, effort: float)
             chosen, proven = _Programme(objective, everyone).with_size(
                 size, least - _TIE, deadline - time.monotonic()
             )
-            found += [] if chosen is None else [polished(np.flatnonzero(chosen).tolist())]
+            if chosen is not None:
+                found.append(polished(np.flatnonzero(chosen).tolist()))
             bound = max(bound, proven)
     least, by_fid = min(each.value for each in found), objective.with_terms({"fid": 1})
-    ties = sorted(
-        (each for each in found if each.value <= least + _TIE), key=lambda each: by_fid(*each[1:3])
-    )
+
+    def fid(each: Solution) -> float:
+        return by_fid(each.members, each.weights)
+
+    ties = sorted((each for each in found if each.value <= least + _TIE), key=fid)
     ties = [_least_fid_among_ties(objective, each.members, each, size.floor) for each in ties[:5]]
-    return min(ties, key=lambda each: by_fid(each.members, each.weights))._replace(
-        bound=min(bound, least)
-    )
+    return min(ties, key=fid)._replace(bound=min(bound, least))
 
 
 def _least_fid_among_ties(
@@ -165,21 +174,24 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
     def descended(
         members: supports.Support, floor: float, steps: int, least_gain: float
     ) -> tuple[Solution, Array]:
-        """With the slope by every generator. A convex objective lies above its tangent plane: that is the bound."""
+        """The best weights on these members, and the objective's slope by every generator.
+
+        A convex objective lies above its tangent plane, which gives the solution's bound.
+        """
         rows, count = np.array(members), len(members)
         part, everyone = pool.pick(rows), np.zeros(objective.size)
-        weights = everyone[rows] = minimise_on_simplex(
+        weights = minimise_on_simplex(
             partial(objective.smooth, part),
             np.full(count, 1 / count),
             np.full(count, floor),
             steps,
             least_gain,
         )
+        everyone[rows] = weights
         value, slope = objective.smooth(pool, everyone)
         least_slope = slope[rows].min() * (1 - floor * count) + floor * slope[rows].sum()
-        return solution(
-            value, members, weights, value + float(least_slope - slope[rows] @ weights)
-        ), slope
+        bound = value + float(least_slope - slope[rows] @ weights)
+        return solution(value, members, weights, bound), slope
 
     def rough(members: Sequence[int]) -> tuple[Solution, Array]:
         return descended(tuple(sorted(members)), size.floor, 25, 1e-4)
@@ -223,6 +235,5 @@ def _least_smooth(objective: Objective, size: Size, deadline: float, effort: flo
     best = min(found, key=lambda each: each.value)
     if relaxed.bound is None:
         return best
-    return best._replace(
-        bound=max(relaxed.bound, min(each.bound or 0 for each in found) if complete else -np.inf)
-    )
+    searched = min(each.bound or 0 for each in found) if complete else -np.inf
+    return best._replace(bound=max(relaxed.bound, searched))

@@ -1,4 +1,7 @@
-"""The paper's two genetic algorithms. Weights are whole hundredths that sum to 100, so 100 members is the most."""
+"""The paper's two genetic algorithms.
+
+Weights are whole hundredths that sum to 100, so a mixture has at most 100 members.
+"""
 
 import random
 from collections.abc import Callable
@@ -14,7 +17,7 @@ TOTAL = 100
 
 
 class Genome(NamedTuple):
-    """The first `size` genes are active. The rest of the pool's permutation is implicit: any generator not listed."""
+    """A mixture of its first `size` genes. The rest of the paper's permutation is left implicit."""
 
     size: int
     generators: list[int]
@@ -85,7 +88,10 @@ class Restricted:
 
 
 class NonRestricted(Restricted):
-    """NREO: mixtures of at most `most`. Crossover swaps weights, and a fourth kind of mutation draws a new size."""
+    """NREO: mixtures of at most `most` generators.
+
+    Crossover swaps weights, and a fourth kind of mutation draws a new size.
+    """
 
     def mutate(self, genome: Genome) -> Genome:
         if self._rng.randrange(4):

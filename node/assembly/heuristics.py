@@ -20,7 +20,7 @@ def _tenths(parts: int) -> Iterator[list[int]]:
 
 
 def greedy(objective: Objective, order: Sequence[int], size: Size, budget: float) -> None:
-    """Keep each generator in turn if some weights on a grid of 0.1 improve the score. Ten fill that grid."""
+    """Keeps each generator in turn, up to ten, if some weights in tenths improve the score."""
     kept: list[int] = []
     for generator in order:
         before = objective.best.value
@@ -28,7 +28,8 @@ def greedy(objective: Objective, order: Sequence[int], size: Size, budget: float
             if objective.evaluations >= budget:
                 return
             objective([*kept, generator], weights)
-        kept += [generator] if objective.best.value < before else []
+        if objective.best.value < before:
+            kept.append(generator)
         if len(kept) == min(size.most, _TENTHS):
             return
 

@@ -20,7 +20,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-# Threads only get in each other's way on matrices this small, and badly when other programs share the cores.
+# Threads only get in each other's way on matrices this small, and badly on shared cores.
 _one_thread: Callable[[Callable[P, T]], Callable[P, T]] = threadpool_limits.wrap(1, "blas")
 
 
@@ -33,21 +33,19 @@ def solve(
     seconds: float | None = None,
     seed: int = 0,
 ) -> Solution:
-    rng, budget, order = (
-        random.Random(seed),
-        evaluations or DEFAULT_EVALUATIONS,
-        list(range(objective.size)),
-    )
+    """The best mixture of the allowed size that a method finds."""
+    rng = random.Random(seed)
+    budget = evaluations or DEFAULT_EVALUATIONS
     if size.fixed and size.most > min(objective.size, genetic.TOTAL):
         raise InputError(
-            f"--size {size.most}: the pool has {objective.size} generators, and the limit is {genetic.TOTAL}"
+            f"--size {size.most}: the pool has {objective.size} generators, "
+            f"and the limit is {genetic.TOTAL}"
         )
     if (method == "reo" and not size.fixed) or (method == "nreo" and size.fixed):
         raise InputError("reo is for a fixed --size, and nreo for a --max-size")
     size = size._replace(most=min(size.most, objective.size))
-    coding = (genetic.Restricted if size.fixed else genetic.NonRestricted)(
-        objective.size, min(size.most, genetic.TOTAL), rng
-    )
+    kind = genetic.Restricted if size.fixed else genetic.NonRestricted
+    coding = kind(objective.size, min(size.most, genetic.TOTAL), rng)
     if method == "exact":
         return exact.solve(objective, size, seconds or _default_seconds(objective))
     if method in ("reo", "nreo"):
@@ -55,12 +53,10 @@ def solve(
     elif method == "random":
         genetic.search_at_random(objective, coding, budget)
     elif method in ("greedy", "random-greedy"):
-        heuristics.greedy(
-            objective,
-            order if method == "greedy" else rng.sample(order, len(order)),
-            size,
-            evaluations or math.inf,
-        )
+        order = list(range(objective.size))
+        if method == "random-greedy":
+            order = rng.sample(order, len(order))
+        heuristics.greedy(objective, order, size, evaluations or math.inf)
     elif method == "uniform":
         heuristics.uniform(objective, size)
     else:
@@ -81,7 +77,10 @@ class Point(NamedTuple):
 
 @_one_thread
 def pareto_front(objective: Objective, parameters: list[int], most: int) -> list[Point]:
-    """The mixtures that no other found beats on all three. No clock ends a search, so the front repeats."""
+    """The mixtures that no other found beats on FID, TVD and parameters together.
+
+    No clock ends a search, so the front repeats.
+    """
     fid, tvd = objective.with_terms({"fid": 1}), objective.with_terms({"tvd": 1})
     found = [Solution(0, (member,), (1.0,)) for member in range(objective.size)]
     exchange = np.median(
@@ -89,21 +88,19 @@ def pareto_front(objective: Objective, parameters: list[int], most: int) -> list
     )
     blends = [{"fid": 1.0, "tvd": float(exchange * factor)} for factor in (0.2, 1, 5)]
     most = min(most, objective.size)
-    for count in sorted(
-        {count for count in (*_FRONT_SIZES, min(most, _FRONT_SIZES[-1])) if 1 < count <= most}
-    ):
+    for count in sorted({min(count, most) for count in _FRONT_SIZES} - {1}):
         for terms in ({"fid": 1.0}, *blends, {"tvd": 1.0}):
             found.append(
                 exact.solve(objective.with_terms(terms), Size(count), math.inf, effort=0.03)
             )
     points = {}
     for each in found:
-        figures = (float(f"{score(each.members, each.weights):.4g}") for score in (fid, tvd))
+        # Mixtures whose figures print alike count as one.
         point = Point(
-            next(figures),
-            round(next(figures), 5),
-            sum(parameters[member] for member in each.members),
-            each,
+            fid=float(f"{fid(each.members, each.weights):.4g}"),
+            tvd=round(float(f"{tvd(each.members, each.weights):.4g}"), 5),
+            parameters=sum(parameters[member] for member in each.members),
+            solution=each,
         )
         points[point[:3]] = point
     table = np.array(list(points))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import entr
 
 from lipnode.node.errors import InputError
-from lipnode.node.scoring.metrics import Reference, inception_score
+from lipnode.node.scoring.metrics import Reference, inception_score, total_variation
 from lipnode.node.scoring.profile import Array, Profile
 
 # For descent, |x| becomes √(x² + this²).
@@ -41,7 +41,10 @@ def parse_terms(text: str) -> dict[str, float]:
 
 
 class Objective:
-    """IS counts negatively. `history` holds each improvement, with the number of evaluations until then."""
+    """Scores mixtures of a pool by a weighted sum of terms, in which IS counts negatively.
+
+    `best` is the best mixture so far, and `history` has each improvement with its evaluation.
+    """
 
     def __init__(
         self,
@@ -66,15 +69,14 @@ class Objective:
         shares = shares / shares.sum()
         value = 0.0
         if "tvd" in self.terms:
-            value += (
-                self.terms["tvd"]
-                * float(np.abs(shares @ self.pool.histogram[rows] - self.target).sum())
-                / 2
-            )
+            histogram = shares @ self.pool.histogram[rows]
+            value += self.terms["tvd"] * total_variation(histogram, self.target)
         if "fid" in self.terms or "is" in self.terms:
             mixed = self.pool.pick(rows).mixed(shares)
-            value += self.terms["fid"] * self.reference.fid(mixed) if "fid" in self.terms else 0
-            value -= self.terms["is"] * inception_score(mixed) if "is" in self.terms else 0
+            if "fid" in self.terms:
+                value += self.terms["fid"] * self.reference.fid(mixed)
+            if "is" in self.terms:
+                value -= self.terms["is"] * inception_score(mixed)
         self.evaluations += 1
         if value < self.best.value:
             self.best = solution(value, members, shares)
@@ -82,25 +84,22 @@ class Objective:
         return value
 
     def smooth(self, pool: Profile, weights: Array) -> tuple[float, Array]:
-        """The value with its corners rounded, and its derivative by the weight of each profile in `pool`."""
+        """The value with its corners rounded, and its derivative by each weight."""
         value, slope = 0.0, np.zeros(len(weights))
         if factor := self.terms.get("fid"):
             fid, by_weight = self.reference.fid_and_slope(pool, weights)
-            value, slope = value + factor * fid, slope + factor * by_weight
+            value += factor * fid
+            slope += factor * by_weight
         if factor := self.terms.get("tvd"):
             gap = weights @ pool.histogram - self.target
             rounded = np.hypot(gap, _SMOOTHING)
-            value, slope = (
-                value + factor * (rounded - _SMOOTHING).sum() / 2,
-                slope + factor * pool.histogram @ (gap / rounded) / 2,
-            )
+            value += factor * (rounded - _SMOOTHING).sum() / 2
+            slope += factor * pool.histogram @ (gap / rounded) / 2
         if factor := self.terms.get("is"):
             marginal = (weights @ pool.probabilities).clip(min=1e-300)
             score = factor * np.exp(entr(marginal).sum() - weights @ pool.entropy)
-            value, slope = (
-                value - score,
-                slope + score * (pool.probabilities @ (np.log(marginal) + 1) + pool.entropy),
-            )
+            value -= score
+            slope += score * (pool.probabilities @ (np.log(marginal) + 1) + pool.entropy)
         return float(value), slope
 
 
@@ -123,7 +122,7 @@ def solution(
 
 class Size(NamedTuple):
     most: int
-    # Exactly `most` members, each with at least a hundredth of the weight, as in the paper's two decimals.
+    # Exactly `most` members, each with at least a hundredth of the weight, as in the paper.
     fixed: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""Finds generators in files of every kind, and profiles each once: profiles are cached by content."""
+"""Finds generators in files of every kind, and profiles each once, caching by content."""
 
 import functools
 import hashlib
@@ -99,14 +99,8 @@ def _candidates(
 ) -> Iterator[tuple[object, Candidate]]:
     manifest, content = _manifest(path), hash_file(path)
     if manifest is None:
-        yield (
-            content,
-            Candidate(
-                str(path),
-                f"{content}/{network}",
-                functools.partial(_from_state_dict, path, space, network),
-            ),
-        )
+        load = functools.partial(_from_state_dict, path, space, network)
+        yield content, Candidate(str(path), f"{content}/{network}", load)
         return
     if manifest.space.shape != space.shape:
         raise InputError(
@@ -115,19 +109,9 @@ def _candidates(
     for index, member in enumerate(manifest.members):
         name = str(path) if len(manifest.members) == 1 else f"{path}#{index}"
         # A run's mixture repeats some of its generators' own files.
-        identity = (
-            member.run,
-            member.cell,
-            member.generation,
-            member.source,
-            _first_bytes(path, index),
-        )
-        yield (
-            identity,
-            Candidate(
-                name, f"{content}/{index}", functools.partial(_from_mixture, path, content, index)
-            ),
-        )
+        origin = (member.run, member.cell, member.generation, member.source)
+        load = functools.partial(_from_mixture, path, content, index)
+        yield (origin, _first_bytes(path, index)), Candidate(name, f"{content}/{index}", load)
 
 
 def _first_bytes(path: Path, index: int) -> bytes:
@@ -159,13 +143,15 @@ def _from_state_dict(path: Path, space: Space, network: Network | None) -> Mixtu
         width, latent = state["0.weight"].shape
         if len(state["4.weight"]) != space.size:
             raise InputError(
-                f"{path} makes samples of {len(state['4.weight'])} values, and the data's have {space.size}"
+                f"{path} makes samples of {len(state['4.weight'])} values, "
+                f"and the data's have {space.size}"
             )
         if network is None or network.kind in ("perceptron", "dcgan", "residual"):
             network = Network(kind="perceptron", latent=latent, width=width, batch_norm=False)
     if network is None:
         raise InputError(
-            f"{path} is not the Lipizzaner perceptron; name its network, as in --network kind=dcgan,latent=100"
+            f"{path} is not the Lipizzaner perceptron; "
+            "name its network, as in --network kind=dcgan,latent=100"
         )
     try:
         single = {

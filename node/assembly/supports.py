@@ -10,7 +10,7 @@ import numpy as np
 
 from lipnode.node.scoring.profile import Array
 
-# The value of the best weights on some members, and that value's slope for every generator of the pool.
+# The value of the best weights on some members, and its slope by every generator of the pool.
 Fit = Callable[[Sequence[int]], tuple[float, Array]]
 Support = tuple[int, ...]
 
@@ -41,10 +41,8 @@ def search(
     best, best_round = math.inf, 0
     for number in range(fits // 3):
         # Drop a few members, and refill with some of those that the rest lack most.
-        kept = rng.sample(
-            current,
-            max(1, len(current) - rng.choice((1, 1, 2, 3))) if value < math.inf else len(current),
-        )
+        dropped = rng.choice((1, 1, 2, 3)) if value < math.inf else 0
+        kept = rng.sample(current, min(len(current), max(1, len(current) - dropped)))
         while len(kept) < size:
             slope = fit(kept)[1].copy()
             slope[kept] = np.inf

@@ -1,4 +1,4 @@
-"""Runs a daemon on a thread, so that the command that started it can be its client like any other."""
+"""Runs a daemon on a thread, so that the command that started it is a client like any other."""
 
 import asyncio
 import errno
@@ -15,6 +15,8 @@ from lipnode.node.options import NodeOptions
 
 
 class Host:
+    """Starts a daemon on entry, and on exit has it hand over its cells and stop."""
+
     def __init__(self, options: NodeOptions, serving: bool) -> None:
         self._options = options
         self._daemon = Daemon(options, serving)
@@ -28,7 +30,7 @@ class Host:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """A second Ctrl-C cuts the handover short."""
+        # A second Ctrl-C cuts the handover short.
         while True:
             with suppress(KeyboardInterrupt):
                 with suppress(RuntimeError):  # The loop has closed already.
@@ -45,8 +47,8 @@ class Host:
             failure = error
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 failure = NodeError(
-                    f"the disk that holds {self._options.state_dir} is full. Every stored file is whole: "
-                    "free some space and repeat the command to resume"
+                    f"the disk that holds {self._options.state_dir} is full. Every stored file "
+                    "is whole: free some space and repeat the command to resume"
                 )
             (self._ended if self._loop.done() else self._loop).set_exception(failure)
 

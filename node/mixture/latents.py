@@ -67,7 +67,7 @@ def variations(
     member, _ = mixture.parts()[int(found.members[0])]
     if mixture.classes:
         member = member.only([mixture.classes[int(found.labels[0])]])
-    return _between(member, found, member.inputs(n, seed), torch.full((n,), strength))
+    return _between(member, found, member.inputs(n, seed), torch.full((n,), float(strength)))
 
 
 def walk(mixture: Mixture, start: Tensor, end: Tensor, n: int, seed: int = 0) -> Tensor:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lipnode import InputError
-from lipnode.api import runs
+from lipnode.api import client, runs
 from lipnode.api.submitting import explain_admission
 from lipnode.node.options import NodeOptions
 from lipnode.node.store.formats import Request, StoredRun
@@ -74,3 +74,13 @@ def test_a_new_run_beside_an_interrupted_one_says_how_to_go_on_with_that(newer, 
     explain_admission(Idle(state), newer)
     assert f"its settings are not those of the interrupted run ({FINISHED})" in caplog.text
     assert f"`lipnode start {FINISHED}`" in caplog.text
+
+
+def test_a_daemon_that_leaves_during_a_fetch_is_followed_by_its_state_directory(newer, monkeypatch):
+    def closed_socket():
+        raise FileNotFoundError
+
+    daemons = iter([client.Client(closed_socket), None])
+    monkeypatch.setattr(client, "find", lambda options: next(daemons))
+    command("result", "--state-dir", "state", "--out", "fetched")
+    assert Path("fetched/mixture.safetensors").exists()
