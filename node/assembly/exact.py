@@ -82,10 +82,13 @@ class _Programme:
             LinearConstraint(membership, size.most if size.fixed else 1, size.most),
             LinearConstraint(goal, ub=below),
         ]
-        options = {"time_limit": seconds, "mip_rel_gap": 1e-6}
         found = milp(
-            goal, constraints=rules, integrality=membership, bounds=Bounds(0, 1), options=options
-        )  # type: ignore[arg-type]
+            goal,
+            constraints=rules,
+            integrality=membership,
+            bounds=Bounds(0, 1),
+            options={"time_limit": seconds, "mip_rel_gap": 1e-6},
+        )
         if found.x is None:
             return None, below if found.status == 2 else 0
         return found.x[-count:].round(), min(below, float(found.mip_dual_bound))

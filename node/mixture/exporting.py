@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from lipnode.node.config.schema import NETWORK_NAMES
+from lipnode.node.config.schema import NETWORK_NAMES, Network
 from lipnode.node.errors import InputError
 from lipnode.node.mixture import standalone
 from lipnode.node.mixture.model import Mixture
@@ -147,7 +147,7 @@ def _write_folder(mixture: Mixture, folder: Path) -> None:
     torch.export.save(_trace(chooser, *_examples(chooser)), folder / "chooser.pt2")
     values = torch.zeros(_EXAMPLES, *mixture.manifest.space.network_shape)
     torch.export.save(_trace(Decoder(mixture), values), folder / "decoder.pt2")
-    names = {}
+    names: dict[Network, str] = {}
     for index, member in enumerate(members):
         if member.network not in names:
             names[member.network] = f"network-{len(names)}.pt2"

@@ -46,8 +46,8 @@ class Chooser(nn.Module):
 
         rows = []
         for index, (member, density) in enumerate(zip(members, mixture.densities, strict=True)):
-            shares = (density.shares / density.shares.sum()).tolist() if density else [1.0]
-            for number, share in enumerate(shares):
+            parts = (density.shares / density.shares.sum()).tolist() if density else [1.0]
+            for number, share in enumerate(parts):
                 label = int(density.labels[number]) if density and mixture.classes else 0
                 rows.append((label, index, number, member.weight * share))
         labels, indexes, numbers, shares = zip(*sorted(rows), strict=True)
@@ -122,4 +122,4 @@ class Sampler(nn.Module):
 
 def plain(generator: nn.Module) -> nn.Module:
     """A copy in the usual memory format, which every runtime takes."""
-    return copy.deepcopy(generator).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload,no-any-return]
+    return copy.deepcopy(generator).to(memory_format=torch.contiguous_format)

@@ -35,7 +35,7 @@ class Reference:
         )
 
     def tvd(self, profile: Profile) -> float:
-        return float(np.abs(profile.histogram - self.real.histogram).sum() / 2)
+        return total_variation(profile.histogram, self.real.histogram)
 
     def _distance(self, profile: Profile, cross_eigenvalues: Array) -> float:
         spread = np.trace(profile.moment) - profile.mean @ profile.mean
@@ -46,6 +46,11 @@ class Reference:
                 np.square(profile.mean - self.real.mean).sum() + spread + self.variance - 2 * cross
             ),
         )
+
+
+def total_variation(first: Array, second: Array) -> float:
+    """The TVD of two histograms: the share that must move to turn one into the other."""
+    return float(np.abs(first - second).sum() / 2)
 
 
 def inception_score(profile: Profile) -> float:

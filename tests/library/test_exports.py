@@ -98,7 +98,9 @@ def test_a_mixture_with_classes_runs_under_onnxruntime_and_under_torch_alone(tmp
 
 
 def test_convolutional_generators_without_classes_take_noise_alone():
-    mixture = random_mixture([0.7, 0.3], Space(shape=(8, 8, 3)), ("residual", "perceptron"))
+    mixture = random_mixture([0.7, 0.3], Space(shape=(8, 8, 3)), ("projected", "dcgan"))
+    for parameter in mixture.parameters():
+        parameter.add_(0.1 * torch.randn_like(parameter))  # Some layers start at zero.
     session = onnxruntime.InferenceSession(lipnode.export(mixture, "m.onnx"))
     values = noise(50, 5)
     components = [(int(ndtr(first) > 0.7), 0) for first in values[:, 0].tolist()]

@@ -98,7 +98,8 @@ def _ranks(curve: Curve, values: Values, noise: Values) -> Values:
 
 def _quantiles(curve: Curve, ranks: Values, step: float) -> Values:
     """The inverse of `_ranks`."""
-    return np.interp(ranks, *quantile_knots(curve, step))
+    shares, knots = quantile_knots(curve, step)
+    return np.interp(ranks, shares, knots)
 
 
 def quantile_knots(curve: Curve, step: float) -> tuple[Values, Values]:
