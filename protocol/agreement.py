@@ -64,11 +64,10 @@ def paused_trainers(members: Sequence[Record]) -> list[Record]:
     return [member for member in members if member.standby == PAUSED and member.copies]
 
 
-def absent_holders(live: Sequence[Record], dead: Sequence[Record]) -> list[Record]:
-    """The machines that had a run's data when they fell silent, and have not come back."""
+def awaited(live: Sequence[Record], dead: Sequence[Record], cause: FailureCause) -> list[Record]:
+    """The silent machines whose return would save a run that the live ones cannot train."""
     present = {record.machine for record in live}
-    return [
-        record
-        for record in dead
-        if record.has_data and not record.left and record.machine not in present
-    ]
+    silent = [record for record in dead if not record.left and record.machine not in present]
+    if cause == "lost":
+        return [record for record in silent if record.has_data]
+    return [record for record in silent if record.slots and record.copies]

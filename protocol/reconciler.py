@@ -117,13 +117,13 @@ class Reconciler:
         if len({member.standby for member in members}) > 1:
             message = as_label(f"{node.name}: {message}")
         paused = agreement.paused_trainers(members)
-        absent = agreement.absent_holders(live, self._gone_from(run)) if cause == "lost" else []
+        absent = agreement.awaited(live, self._gone_from(run), cause)
         is_saving = any(not claim.finished for member in members for claim in member.claims)
         if paused:
             actions.waiting = f"only {paused[0].name} can train it; run `lipnode resume` there"
         elif absent:
             actions.waiting = (
-                f"{absent[0].name} has the run's files and stopped answering; "
+                f"{absent[0].name} stopped answering, and the others cannot train it alone; "
                 "start it again, or cancel the run"
             )
         elif settled and not is_saving:

@@ -178,8 +178,10 @@ class Run(Message):
         plan = self.plan and self.plan.model_copy(update={"has_result": True})
         return self.model_copy(update={"done": True, "plan": plan})
 
-    def failed(self, cause: FailureCause, message: Label) -> Self:
-        return self.model_copy(update={"verdict": Verdict(self.trained_seconds, cause, message)})
+    def failed(self, cause: FailureCause, message: Label, unheard_seconds: float = 0) -> Self:
+        """`unheard_seconds` allows for training that has ended but may not have been heard of."""
+        verdict = Verdict(self.trained_seconds + unheard_seconds, cause, message)
+        return self.model_copy(update={"verdict": verdict})
 
     def merged(self, other: Self) -> Self:
         if self == other:

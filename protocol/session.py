@@ -182,7 +182,8 @@ class Session:
     def fail(self, cause: FailureCause, message: str) -> None:
         """Fails the run for the whole cluster, for a reason that any node would find."""
         if self.is_current:
-            self._peer.learn([self.run.failed(cause, as_label(message))])
+            unheard = self._peer.timing.dead_after
+            self._peer.learn([self.run.failed(cause, as_label(message), unheard)])
 
     # Events from workers.
 

@@ -263,7 +263,10 @@ class Daemon:
 
     async def _tidy(self) -> None:
         while True:
+            due = now() + _TIDY_EVERY_SECONDS
             await asyncio.sleep(_TIDY_EVERY_SECONDS)
+            if now() > due + _TIDY_EVERY_SECONDS:
+                continue  # It was frozen, and has yet to read the reports that name new blobs.
             if self._driver:
                 await self._driver.audit()
             cap = self._options.disk_cap

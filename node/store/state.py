@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 REQUEST = "request.json"
 # Says that the folders and files named below are lipnode's own.
 _MARK = "lipnode-state.json"
+_MARK_TEXT = b'{"version": 1}\n'
 _FOLDERS = ("blobs", "runs", "scorers")
 _FILES = ("open", "socket")
 
@@ -231,15 +232,22 @@ def _claim(root: Path) -> None:
     if root.exists() and not root.is_dir():
         raise InputError(f"--state-dir {root} is a file; name a folder")
     atomic.make_folder(root, 0o700)
-    if not (root / _MARK).exists():
-        taken = [name for name in (*_FOLDERS, *_FILES) if _holds_something(root / name)]
-        if taken and not _is_of_first_release(root):
-            raise InputError(
-                f"--state-dir {root} already has {taken[0]!r}, which lipnode did not write; "
-                f"name a folder of its own, such as {root / 'lipnode-state'}"
-            )
-        atomic.write(root / _MARK, b'{"version": 1}\n')
-    _keep_private(root)
+    if (root / _MARK).exists():
+        _keep_private(root)
+    elif _is_of_first_release(root):
+        # It must open on a disk that is full or read-only too.
+        with suppress(OSError):
+            _keep_private(root)
+            atomic.write(root / _MARK, _MARK_TEXT)
+    else:
+        for name in (*_FOLDERS, *_FILES):
+            if _holds_something(root / name):
+                raise InputError(
+                    f"--state-dir {root} already has {name!r}, which lipnode did not write; "
+                    f"name a folder of its own, such as {root / 'lipnode-state'}"
+                )
+        atomic.write(root / _MARK, _MARK_TEXT)
+        _keep_private(root)
 
 
 def _holds_something(path: Path) -> bool:

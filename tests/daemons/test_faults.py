@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import sys
 import time
 
@@ -60,7 +59,8 @@ def test_a_daemon_outlasts_a_bad_run_a_frozen_worker_and_damage(lab):
 
     # No other node has the data, so the run fails. Its cells are saved first, from memory.
     reached = min(cell["generation"] for cell in node.cells)
-    shutil.rmtree(blobs)
+    for path in blobs.glob("[0-9a-f]*"):
+        path.unlink(missing_ok=True)
     failed = ended(node, good)
     assert (failed["state"], failed["failure_cause"]) == ("failed", "lost")
     assert "no live node has a sound copy of the run's data; repeat" in failed["failure"]

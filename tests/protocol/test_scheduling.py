@@ -44,6 +44,8 @@ def test_a_node_that_is_cut_off_and_cannot_train_does_not_fail_the_others_run():
     unfit.lacks_plugin_of.add(run.request)
     world.run(30)
     cut_off(world, unfit)
+    unfit.kill()  # After a restart it knows of no other node to wait for.
+    unfit.start()
     world.run(60)
     assert unfit.process.peer.runs[run.id].failure
     before = owners(world)
@@ -53,17 +55,21 @@ def test_a_node_that_is_cut_off_and_cannot_train_does_not_fail_the_others_run():
     assert owners(world) == before
 
 
-def test_a_run_waits_for_the_paused_node_that_alone_can_train_it():
+@pytest.mark.parametrize("is_paused", [True, False])
+def test_a_run_waits_for_a_paused_or_silent_node_that_alone_can_train_it(is_paused):
     world, (able, unfit) = idle(2)
+    unfit.seeds = [able.name]
     run = able.process.submit(request("1x2", generations=40))
     unfit.lacks_plugin_of.add(run.request)
     world.run(30)
     able.process.scheduler.paused = True
+    if not is_paused:
+        able.kill()
     world.run(60)
-    assert "run `lipnode resume` there" in unfit.process.scheduler.waiting
-    assert not able.process.workers
-    able.process.scheduler.paused = False
-    assert world.run(120, until=lambda: able.process.peer.run.done)
+    remedy = "run `lipnode resume` there" if is_paused else "start it again"
+    assert remedy in unfit.process.scheduler.waiting
+    able.start().scheduler.paused = False
+    assert world.run(120, until=lambda: able.process.peer.runs[run.id].done)
 
 
 @pytest.mark.parametrize("says_goodbye", [False, True])
@@ -81,7 +87,7 @@ def test_without_its_data_a_run_waits_for_a_silent_holder_but_fails_if_none_is_l
         assert failure.cause == "lost"
     else:
         assert failure is None
-        assert "has the run's files and stopped answering" in other.process.scheduler.waiting
+        assert "stopped answering" in other.process.scheduler.waiting
 
 
 def test_a_node_whose_blobs_are_deleted_fetches_them_again_and_loses_no_generation():
