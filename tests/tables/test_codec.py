@@ -102,6 +102,18 @@ def test_the_config_overrides_kinds(tmp_path):
             read(trips(1100), columns=choice)
 
 
+def test_other_rows_take_a_mixtures_codec_by_name(tmp_path):
+    first = read(saved(tmp_path, "day,size\n" + "13/02/2024,small\n01/03/2024,large\n" * 10))
+    other = "size;extra;day\n" + "large;1;2024-02-13\nhuge;2;2024-03-01\n" * 2
+    found = read(saved(tmp_path, other), table=first.table)
+    assert (found.table.columns, found.table.rows) == (first.table.columns, 4)
+    assert found.spelled()["day"] == ["13/02/2024", "01/03/2024"] * 2
+    assert found.spelled()["size"][::2] == ["large"] * 2
+    assert found.remarks.warnings[0].startswith("50% of size is outside")
+    with pytest.raises(InputError, match="no column day"):
+        read(saved(tmp_path, "size\nsmall\nlarge\n"), table=first.table)
+
+
 def test_skew_modes_spikes_and_close_large_numbers_survive():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(

@@ -8,11 +8,13 @@ import numpy as np
 from lipnode.node.config.table import PRIVATE_KINDS, Column, Table
 from lipnode.node.data.source import Remarks
 from lipnode.node.data.tables import cells
+from lipnode.node.data.tables.codec import Values
 from lipnode.node.data.tables.kinds import Reading
 from lipnode.node.data.tables.reading import Sheet
 
 _MOST_NAMED = 10
 _MOST_LABELS = 4
+_NOTABLE_SHARE = 0.02
 
 
 def describe(table: Table, readings: Sequence[Reading], remarks: Remarks) -> None:
@@ -48,6 +50,19 @@ def name_left_out(sheet: Sheet, remarks: Remarks) -> None:
         f"{sheet.title}: leaving out {what}: {why}"
         for what, why in list(sheet.left_out.items())[:_MOST_NAMED]
     ]
+
+
+def name_unlearnable(table: Table, values: Values, remarks: Remarks) -> None:
+    """Warns of the columns in which many values lie outside a codec that was fitted elsewhere."""
+    for column, own in zip(table.columns, values.T, strict=True):
+        is_outside = np.isinf(own) | (np.isnan(own) & (None not in column.levels))
+        if column.is_ordered:
+            is_outside |= (own < column.low) | (own > column.high)
+        if is_outside.mean() > _NOTABLE_SHARE:
+            remarks.warnings.append(
+                f"{is_outside.mean():.0%} of {column.name} is outside what the mixture can make "
+                f"({_values(column)}); only a run without --from learns such values"
+            )
 
 
 def _values(column: Column) -> str:

@@ -28,6 +28,8 @@ MAX_WORKBOOK_BYTES = 2**27
 _MAX_LINE_CHARACTERS = 2**20
 _BLOCK_BYTES = 2**20
 _BLOCK_CELLS = 2**18
+# Each column of a block costs some calls, so a wide table's blocks are up to this much larger.
+_MOST_WIDENING = 16
 _HEAD_LINES = 200
 _TAIL_ROWS = 50
 _DELIMITERS = ",;\t|"
@@ -84,6 +86,10 @@ class Sheet:
             if self.is_page:
                 blocks = self._without_footer(map(self._without_filler, blocks))
             yield from (block for block in blocks if len(block.lines))
+
+    @property
+    def widening(self) -> int:
+        return min(_MOST_WIDENING, 1 + self.width // 32)
 
     def place(self, line: int) -> str:
         return f"{self.title}, {'line' if self.is_page else 'row'} {line}"
@@ -237,7 +243,10 @@ def _read_text(path: Path, sheet: Sheet, start: int) -> Iterator[Cells]:
         reader = pyarrow.csv.open_csv(
             content,
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=_BLOCK_BYTES, skip_rows=start - 1, column_names=names
+                use_threads=False,
+                block_size=_BLOCK_BYTES * sheet.widening,
+                skip_rows=start - 1,
+                column_names=names,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=sheet.delimiter,
@@ -349,7 +358,7 @@ def _typed_sheet(
 
     def read(sheet: Sheet) -> Iterator[Cells]:
         done = 0
-        for batch in batches(max(1, _BLOCK_CELLS // len(schema))):
+        for batch in batches(max(1, _BLOCK_CELLS * sheet.widening // len(schema))):
             lines = np.arange(done, done + len(batch)) + 1
             done += len(batch)
             sheet.progress = done / max(1, count)

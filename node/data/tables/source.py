@@ -32,6 +32,9 @@ def blocks(data: Any, form: Form, advance: Advance, remarks: Remarks) -> Iterato
     table = form.table
     if table:
         readings = _readings_like(sheet, sample.cells, table)
+        # The generator's prior depends on the rows that it trains on now.
+        table = table.model_copy(update={"rows": sample.count})
+        describing.name_unlearnable(table, _values(sheet, readings, table, sample.cells), remarks)
     else:
         readings = kinds.find_readings(
             sheet, sample.cells, form.columns, form.decimal_mark, form.is_plain
@@ -43,16 +46,14 @@ def blocks(data: Any, form: Form, advance: Advance, remarks: Remarks) -> Iterato
         remarks.space = Space.of_table(table)
         describing.describe(table, readings, remarks)
     describing.name_left_out(sheet, remarks)
-    labels = [column.labels for column in table.columns] if table else [()] * len(readings)
     # One stream of noise, row by row, so that the bytes do not depend on where blocks end.
     rng, done = np.random.default_rng(0), 0
     for block in [sample.cells] if len(sample.cells.lines) == sample.count else sheet.blocks():
-        values = cells.read_values(sheet, readings, labels, block)
         if table:
-            yield codec.encode(table, values, rng), None
+            yield codec.encode(table, _values(sheet, readings, table, block), rng), None
         else:
-            yield _plain(sheet, readings, block, values), None
-        done += len(values)
+            yield _plain(sheet, readings, block), None
+        done += len(block.lines)
         advance(_PROGRESS_STEPS * (sample.count + done) // (2 * sample.count), _PROGRESS_STEPS)
 
 
@@ -60,8 +61,11 @@ def values_like(data: Any, table: Table) -> codec.Values:
     """The values of a table's rows, or of a large sample of them, in the columns of a codec."""
     sheet = open_sheet(data)
     sample = _sample(sheet, lambda *_: None).cells
-    labels = [column.labels for column in table.columns]
-    return cells.read_values(sheet, _readings_like(sheet, sample, table), labels, sample)
+    return _values(sheet, _readings_like(sheet, sample, table), table, sample)
+
+
+def _values(sheet: Sheet, readings: list[Reading], table: Table, block: Cells) -> codec.Values:
+    return cells.read_values(sheet, readings, [column.labels for column in table.columns], block)
 
 
 def _sample(sheet: Sheet, advance: Advance) -> _Sample:
@@ -112,9 +116,8 @@ def _readings_like(sheet: Sheet, sample: Cells, table: Table) -> list[Reading]:
     return readings
 
 
-def _plain(
-    sheet: Sheet, readings: list[Reading], block: Cells, values: codec.Values
-) -> codec.Stored:
+def _plain(sheet: Sheet, readings: list[Reading], block: Cells) -> codec.Stored:
+    values = cells.read_values(sheet, readings, [()] * len(readings), block)
     if np.isnan(values).any():
         row, index = np.argwhere(np.isnan(values))[0]
         text = block.columns[readings[index].place][row].as_py()
