@@ -215,6 +215,11 @@ def destination(out: PathLike, overwrite: bool) -> Path:
 
 def save(mixture: Mixture, out: PathLike, overwrite: bool = False) -> Path:
     """Writes a mixture to a file that `lipnode.load` and the commands read."""
+    with python_call():
+        return write(mixture, out, overwrite)
+
+
+def write(mixture: Mixture, out: PathLike, overwrite: bool) -> Path:
     path = destination(out, overwrite)
     outputs.write(path, file.encode(mixture), overwrite)
     return path
@@ -276,5 +281,5 @@ def assemble(
             solution = methods.solve(profiled.objective, method, limit, evaluations, seconds, seed)
             mixture = profiled.build(solution)
         if out is not None:
-            save(mixture, out, overwrite)
+            write(mixture, out, overwrite)
         return mixture

@@ -18,14 +18,17 @@ from pydantic import TypeAdapter
 
 from lipnode.api import client as clients
 from lipnode.api.client import Client, DaemonGoneError
+from lipnode.node.errors import StateDirBusyError
 from lipnode.node.options import NodeOptions
 from lipnode.node.status import RunStatus, has_ended
 
 logger = logging.getLogger(__name__)
 
 BACKGROUND_LOG = "background.log"
-# How long one daemon may take to follow another.
+# How long a command waits for another daemon before it starts its own.
 _SUCCESSION_SECONDS = 15
+# How long a daemon that is known to be starting may take to answer.
+_STARTING_SECONDS = 60
 # Commands that follow a run fetch its mixture in this time.
 _LINGER_SECONDS = 5
 _POLL_SECONDS = 0.2
@@ -66,7 +69,7 @@ class LocalDaemon:
         if self.is_own:
             return False
         logger.info("the daemon has gone; waiting for another")
-        if client := _await_daemon(self._options):
+        if client := _await_daemon(self._options, _SUCCESSION_SECONDS):
             self.client = client
             return True
         if run_id and not (self._options.state_dir / "runs" / run_id).is_dir():
@@ -93,8 +96,14 @@ class LocalDaemon:
             _leave_in_background(self._options, waiting)
 
     def _host(self) -> None:
-        self.client = self._own.enter_context(hosted(self._options, serving=False))
-        self.is_own = True
+        try:
+            self.client = self._own.enter_context(hosted(self._options, serving=False))
+        except StateDirBusyError:  # Another command's daemon is starting at this moment.
+            if (client := _await_daemon(self._options, _STARTING_SECONDS)) is None:
+                raise
+            self.client = client
+        else:
+            self.is_own = True
 
 
 def _open_runs(client: Client) -> list[RunStatus]:
@@ -112,8 +121,8 @@ def _named(runs: list[RunStatus]) -> str:
     return ", ".join(f"{run['name']} ({run['id']})" for run in runs)
 
 
-def _await_daemon(options: NodeOptions) -> Client | None:
-    deadline = time.monotonic() + _SUCCESSION_SECONDS
+def _await_daemon(options: NodeOptions, seconds: float) -> Client | None:
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
         if client := clients.local(options):
@@ -129,7 +138,7 @@ def _leave_in_background(options: NodeOptions, waiting: list[RunStatus]) -> None
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
     names = _named(waiting)
-    if _await_daemon(options):
+    if _await_daemon(options, _STARTING_SECONDS):
         logger.info("the daemon stays, as process %d, until it has trained %s", process.pid, names)
     else:
         logger.warning("no daemon stays for %s: see %s, or run `lipnode start`", names, log)

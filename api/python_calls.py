@@ -1,45 +1,17 @@
-"""What the public functions share: they report progress, and speak of arguments and not of flags.
-
-Messages are written once, with the command's flags, and many reach a caller as text from a daemon
-or a worker. So they are respelt here, at the edge.
-"""
+"""What the public functions share: their progress, their errors and their arguments."""
 
 import logging
 import numbers
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from lipnode.node.data.source import InMemory
-from lipnode.node.errors import InputError, NodeError
+from lipnode.node.errors import InputError, naming_arguments, with_arguments
 
 PathLike = str | os.PathLike[str]
-
-# A quoted command stays as it is.
-_FLAG_OR_COMMAND = re.compile(r"`[^`]*`|(?<![^\s(])(?:--(?P<long>[a-z][a-z-]*)|-(?P<short>n)\b)")
-_ARGUMENTS = {
-    "set": "settings",
-    "from": "start_from",
-    "plugin": "plugins",
-    "time-limit": "seconds",
-    "class": "classes",
-    "again": "again=True",
-    "overwrite": "overwrite=True",
-    "balanced": "balanced=True",
-}
-
-
-def with_arguments(message: str) -> str:
-    """The message with each flag replaced by the argument that stands for it."""
-
-    def respell(match: re.Match[str]) -> str:
-        flag = match["long"] or match["short"]
-        return f"`{_ARGUMENTS.get(flag, flag.replace('-', '_'))}`" if flag else match[0]
-
-    return _FLAG_OR_COMMAND.sub(respell, message)
 
 
 class _AboveBars(logging.Handler):
@@ -58,10 +30,8 @@ def python_call(progress: bool = True) -> Iterator[None]:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO if progress else logging.WARNING)
     try:
-        yield
-    except (InputError, NodeError) as error:
-        error.args = (with_arguments(str(error)),)
-        raise
+        with naming_arguments():
+            yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

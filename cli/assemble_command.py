@@ -151,7 +151,7 @@ def assemble(
             solution = points[pick].solution._replace(bound=None)
         mixture = pool.build(solution)
     assert out
-    report = {"mixture": str(assembling.save(mixture, out, overwrite))}
+    report = {"mixture": str(assembling.write(mixture, out, overwrite))}
     report |= pool.report(solution, mixture)
     click.echo(json.dumps(report) if as_json else wording.assembly(report))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import platformdirs
 
-from lipnode.node.errors import InputError
+from lipnode.node.errors import InputError, StateDirBusyError
 from lipnode.protocol.grid import MAX_CELLS
 
 DEFAULT_PORT = 7447
@@ -114,7 +114,7 @@ class NodeOptions:
 
         self.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
         lock = FileLock(self.runtime_stem().with_suffix(".lock"), timeout=0)
-        busy = InputError(
+        busy = StateDirBusyError(
             f"another daemon is using {self.state_dir}; give this one its own --state-dir"
         )
         # A service has its lock in another folder, but it answers on its socket.

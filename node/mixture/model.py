@@ -14,7 +14,7 @@ from lipnode.node.data import pictures
 from lipnode.node.data.dataset import Scaling
 from lipnode.node.data.share import derive_seed
 from lipnode.node.data.tables import codec
-from lipnode.node.errors import InputError
+from lipnode.node.errors import InputError, naming_arguments
 from lipnode.node.gan.architecture import condition_length
 from lipnode.node.gan.density import Density
 from lipnode.node.mixture.manifest import Manifest
@@ -158,7 +158,8 @@ class Mixture(nn.Module):
         """A table's rows, with `where` giving the value or values that some columns must have."""
         from lipnode.node.mixture import rows
 
-        frame: DataFrame = rows.frame(self, n, _or_random(seed), where)
+        with naming_arguments():
+            frame: DataFrame = rows.frame(self, n, _or_random(seed), where)
         return frame
 
     def blocks(self, n: int, seed: int, exact: bool = True) -> Iterator[Tensor]:

@@ -10,8 +10,8 @@ import pytest
 
 import lipnode
 from lipnode.api import meters
-from lipnode.api.python_calls import with_arguments
 from lipnode.api.submitting import PreparedRun, Wish
+from lipnode.node.errors import with_arguments
 from testbed.lab import wait_for
 from tests.mixtures.making import random_mixture
 from tests.mixtures.test_commands import run as command
@@ -61,6 +61,7 @@ def test_errors_name_arguments_and_leave_paths_and_commands_alone():
         "`max_fid` leaves no a--b.png (`settings`); lower `n`, or run `lipnode start --again`"
     )
     mixture = random_mixture([1.0])
+    Path("mine").touch()
     for call, complaint in [
         (lambda: lipnode.evaluate(mixture), "with `data`"),
         (lambda: lipnode.evaluate(mixture, "ring8", n=1), "`n` must be"),
@@ -70,6 +71,7 @@ def test_errors_name_arguments_and_leave_paths_and_commands_alone():
         (lambda: lipnode.train("ring8", settings=["grid=2x2"]), "`settings` must be"),
         (lambda: lipnode.train(np.zeros((4, 2))), "`run` comes first"),
         (lambda: lipnode.train("images", "folder", labels=[1]), "`labels` go with"),
+        (lambda: lipnode.save(mixture, "mine"), "`overwrite=True`"),
         (lambda: lipnode.train("ring8", workers=0), "workers: 0 is not"),
     ]:
         with pytest.raises(lipnode.InputError, match=complaint) as raised:

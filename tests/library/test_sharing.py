@@ -24,7 +24,7 @@ def test_a_daemon_outlives_its_command_while_another_run_is_open(lab):
         node.run("stop", "first")
         pid = re.search(r"the daemon stays, as process (\d+)", node.succeeds().said)[1]
         background = psutil.Process(int(pid))
-        assert node.status["run"]["name"] == "second"
+        assert wait_for(lambda: node.status["run"])["name"] == "second"
 
         # The second waits for a node that never comes, until its command is repeated without.
         node.run("submit", *tiny(name="second", grid="1x1"))
