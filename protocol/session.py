@@ -77,6 +77,8 @@ class Session:
         self._assignments = assignments
         self._layout: Layout | None = None
         self._niches_here: set[int] = set()
+        # While inputs are fetched again: the running workers had mapped the whole dataset.
+        self._workers_have_all_data = False
         self._neighbours: dict[int, dict[int, str]] = {}
         # Assignments whose worker has not yet shown that it has loaded the cell.
         self._unloaded: set[int] = set()
@@ -113,6 +115,8 @@ class Session:
     def inputs_arrived(self, layout: Layout | None) -> None:
         """All is here, but perhaps for a dataset that can arrive niche by niche."""
         self._layout = layout
+        self._niches_here.clear()
+        self._workers_have_all_data = False
         self.standby = None
         self._has_replanned = False
         self.phase = Phase.TRAINING if layout else Phase.PLANNING
@@ -137,11 +141,12 @@ class Session:
 
     def inputs_damaged(self) -> None:
         """Something that had arrived is gone or altered. Workers that have loaded it go on."""
+        if self.phase is Phase.TRAINING:
+            self._workers_have_all_data = self.has_data
         if self.phase is not Phase.OPENING:
             self.phase = Phase.FETCHING
             self.has_data = False
             self.suspects_damage = True
-            self._niches_here.clear()
 
     def planned(self, plan: PlanRef) -> None:
         if self._wants_replan:
@@ -275,11 +280,12 @@ class Session:
 
     def _await_niches(self, layout: Layout, actions: Actions, commands: Commands) -> None:
         """While the data arrives, holds each cell back until its own niche is here."""
-        if self.has_data or self.phase is not Phase.TRAINING:
+        if self.has_data or self._workers_have_all_data:
             return
         for cell in sorted(actions.train | actions.restore):
             if layout.niches[cell] not in self._niches_here:
-                commands.tasks.append(FetchNiche(layout.niches[cell]))
+                if self.phase is Phase.TRAINING:
+                    commands.tasks.append(FetchNiche(layout.niches[cell]))
                 actions.train.discard(cell)
                 actions.restore.discard(cell)
                 actions.waiting = "fetching the data"

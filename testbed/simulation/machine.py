@@ -25,6 +25,8 @@ class Machine:
         self.load_seconds = 0.0
         self.identity = clone_of.identity if clone_of else world.new_hash()[:12]
         self.seeds = []
+        # The kinds of task that never succeed here.
+        self.dropped_tasks = ()
         # Both hold the hashes of requests.
         self.datasets = set()
         self.lacks_plugin_of = set()
@@ -193,7 +195,7 @@ class Process:
     def _start(self, task):
         session = self.session
         busy = self._busy
-        if task.key in busy:
+        if task.key in busy or isinstance(task, self.machine.dropped_tasks):
             return
         busy.add(task.key)
 

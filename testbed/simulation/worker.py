@@ -109,13 +109,13 @@ class WorkerProcess:
         cell = self._cells.get(number)
         stored = self._checkpoints.get(number, 0)
         if cell is None or cell.generation < stored:
-            promise(self.node.has_had_niche(number), "a cell trained without its data")
             cell = self._cells[number] = LoadedCell(order.assignment, stored, stored)
             if stored:
                 self._report(number)
         return cell
 
     def _train(self, number, share):
+        promise(self.node.has_had_niche(number), "a cell trained without its data")
         cell = self._cells[number]
         seconds = self.node.machine.seconds
         done, cell.effort = divmod(cell.effort + share * self.world.timing.round / seconds, 1)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from lipnode.node.daemon import overview
+from lipnode.protocol.commands import FetchData, FetchInputs, FetchNiche
 from lipnode.protocol.timing import Timing
 from lipnode.protocol.workers import MOST_FAILURES, Death, Worker, WorkerPool
 from testbed.simulation.machine import Machine
@@ -100,6 +101,21 @@ def test_a_node_whose_blobs_are_deleted_fetches_them_again_and_loses_no_generati
     after = {claim.cell: claim.generation for claim in machines[1].process.peer.record.claims}
     assert machines[1].process.peer.record.has_data
     assert all(after[cell] > generation > 0 for cell, generation in before.items())
+
+
+def test_a_node_that_loses_its_blobs_before_a_niche_has_come_holds_that_cell_back():
+    world, machines = idle(1)
+    machines[0].process.submit(request("2x2", generations=ENDLESS))
+    world.run(20)
+    joiner = Machine(world, "joiner")
+    joiner.seeds = [machines[0].name]
+    joiner.dropped_tasks = (FetchData, FetchNiche)
+    joiner.start()
+    world.run(20)
+    joiner.dropped_tasks += (FetchInputs,)
+    joiner.lose_blobs()
+    world.run(5)
+    assert [claim.generation for claim in joiner.process.peer.record.claims] == [0, 0]
 
 
 def test_a_frozen_worker_spends_none_of_the_limit():
