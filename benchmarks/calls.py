@@ -10,6 +10,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+import psutil
 import torch
 
 import lipnode
@@ -26,6 +27,7 @@ BRIEF = {"generations": 1, "samples_per_generation": 1000, "score_samples": 200}
 
 
 def cpu_seconds():
+    psutil.wait_procs(psutil.Process().children())  # A worker counts once it has been reaped.
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 

@@ -53,9 +53,8 @@ def commands(lab, arguments):
             )
         )[0]
         node.kill()
-        print(
-            f"a {kind} run's first step ends {entry['time'] - started - torch_seconds:.1f} s after `import torch`"
-        )
+        seconds = entry["time"] - started - torch_seconds
+        print(f"a {kind} run's first step ends {seconds:.1f} s after `import torch`")
     node.start("--out", "served")
     wait_for(lambda: node.status["nodes"])
     node.run("cancel")
@@ -79,15 +78,12 @@ def commands(lab, arguments):
         "--samples",
     ]
     cases += [[*assemble, n] for n in (1000, 1000, 10_000, 10_000)]
-    print(
-        f"| Command | Seconds | MiB |\n|---|--:|--:|\n| `python -c 'import torch'` | {torch_seconds:.2f} | |"
-    )
+    print("| Command | Seconds | MiB |\n|---|--:|--:|")
+    print(f"| `python -c 'import torch'` | {torch_seconds:.2f} | |")
     for words in cases:
         seconds, peak = min(timed(node, *words) for _ in range(5 if len(words) == 1 else 1))
-        print(
-            f"| `{' '.join(str(word) for word in words if word not in data)}` | {seconds:.2f} | {peak:.0f} |",
-            flush=True,
-        )
+        command = " ".join(str(word) for word in words if word not in data)
+        print(f"| `{command}` | {seconds:.2f} | {peak:.0f} |", flush=True)
     node.kill()
     for grid in ("2x2", "4x10"):
         seconds, peak = timed(node, "start", *tiny(grid=grid, generations=10), "--out", grid)
@@ -98,21 +94,21 @@ def sampling(lab, arguments):
     mixture = lipnode.load(path := quick_mnist(lab, arguments).out)
     started = time.process_time()
     lipnode.load(path)
-    print(
-        f"`lipnode.load` takes {time.process_time() - started:.2f} s for {len(mixture.generators)} generators"
-    )
+    seconds = time.process_time() - started
+    print(f"`lipnode.load` takes {seconds:.2f} s for {len(mixture.generators)} generators")
     for state in ("first", "cached"):
         started = time.process_time()
         lipnode.assemble(path / "mixture.safetensors", arguments.mnist, max_size=8, samples=10_000)
         print(f"`lipnode.assemble` of them, {state}, takes {time.process_time() - started:.2f} s")
-    generator, latent = mixture.generators[0], mixture.manifest.members[0].network.latent
+    generator, drawn = mixture.generators[0], mixture.parts()[0][0].inputs(1, seed=0)
+    width = drawn.latents.shape[1] + drawn.conditions.shape[1]
 
     def single(n):
         """The fastest batch size that was found, to the same uint8 result."""
         return torch.cat(
             [
                 (generator(z) * 127.5 + 127.5).round().byte()
-                for z in torch.randn(n, latent).split(500)
+                for z in torch.randn(n, width).split(500)
             ]
         )
 
@@ -126,6 +122,7 @@ def sampling(lab, arguments):
 
     for n in (1000, 100_000):
         ours = best(mixture.sample, n)
+        ratio = best(single, n) / ours
         print(
-            f"{n} samples: {n / ours:,.0f} a second, {best(single, n) / ours:.0%} of a single batched generator's speed"
+            f"{n} samples: {n / ours:,.0f} a second, {ratio:.0%} of one batched generator's speed"
         )
