@@ -20,6 +20,8 @@ from lipnode.node.mixture import animation, exporting, latents, writing
 from lipnode.node.mixture.model import NO_LABEL, Inputs, Mixture
 from lipnode.node.store import outputs
 
+_PICTURES_A_STEP = 500
+
 
 def write_samples(
     mixture: Mixture,
@@ -66,9 +68,12 @@ def write(
         def counted() -> Iterator[writing.Block]:
             done = 0
             for samples, labels in blocks:
-                yield samples.cpu().numpy(), labels.numpy()
-                done += len(samples)
-                advance(done, n)
+                # Saving pictures one by one is slow, and so is counted in smaller steps.
+                step = _PICTURES_A_STEP if mixture.manifest.space.is_image else max(1, len(samples))
+                for part, own in zip(samples.cpu().split(step), labels.split(step), strict=True):
+                    yield part.numpy(), own.numpy()
+                    done += len(part)
+                    advance(done, n)
 
         if out.suffix.lower() == ".gif":
             with outputs.replacing(out, overwrite) as file:

@@ -36,7 +36,7 @@ class ClassFigures(NamedTuple):
 
     name: str
     data_share: float
-    # As the generators are told or, if they are not, by each sample's nearest real neighbour.
+    # The part of the mixture's samples whose nearest real neighbour is of this class.
     share: float
     # The part of the samples asked for as this class that are recognised. None if none can be.
     recognised: float | None
@@ -120,10 +120,8 @@ class Evaluator:
         samples = min(samples, _SAMPLES_A_CLASS * len(names))
         real, labels = self._balanced_real
         mixture = mixture.to(self.judge.device)
-        if mixture.classes:
-            shares, hits = mixture.class_shares(), self._recognised(mixture, samples, seed)
-        else:
-            shares, hits = self._nearest_shares(mixture, samples, seed), {}
+        shares = self._nearest_shares(mixture, samples, seed)
+        hits = self._recognised(mixture, samples, seed) if mixture.classes else {}
         real_hits = labels[neighbours.nearest(real, real, rank=2)[1].cpu()] == labels
         counts = dataset.labels.bincount().tolist()
         return tuple(

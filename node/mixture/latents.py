@@ -28,7 +28,8 @@ def invert(mixture: Mixture, pictures: Tensor, seed: int = 0) -> Inputs:
             f"the pictures' shape is {tuple(pictures.shape[1:])}, and the mixture's {space.shape}"
         )
     wanted = _outline(Scaling(space, mixture.device).to_network(pictures))
-    candidates = mixture.inputs(_CANDIDATES, seed)
+    # A picture of a rare class must have as many candidates as any other.
+    candidates = mixture.only(balanced=True).inputs(_CANDIDATES, seed)
     batches = torch.arange(_CANDIDATES).split(space.batch_on(mixture.device.type))
     outlines = torch.cat([_outline(mixture.generate(_pick(candidates, rows))) for rows in batches])
     distances = torch.cdist(wanted, outlines).cpu()

@@ -91,7 +91,7 @@ def test_evaluate_reports_each_class_by_name():
     found = lipnode.evaluate(classed_mixture(), samples, names, scorer="random", n=60)
     by_name = {each.name: each[1:] for each in found.classes}
     assert by_name["dark"] == pytest.approx((1 / 3, 0.7, 1, 1))
-    assert by_name["grey"] == pytest.approx((1 / 3, 0.25, 0, 1))
+    assert by_name["grey"] == pytest.approx((1 / 3, 0.05, 0, 1))
 
     lipnode.write_samples(classed_mixture(), 40, "real")
     judged = ("m.safetensors", "--data", "real", "--scorer", "random", "-n", 40)
