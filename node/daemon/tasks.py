@@ -62,7 +62,8 @@ class KeyedTasks:
             self._tasks[key].add_done_callback(lambda _: self._ended(key))
 
     def cancel(self, key: Hashable) -> None:
-        if key in self._tasks:
+        """Leaves alone a task that is already cleaning up after a cancellation."""
+        if key in self._tasks and not self._tasks[key].cancelling():
             self._tasks[key].cancel()
 
     async def close(self) -> None:
@@ -97,12 +98,16 @@ class DiskThread:
 async def end_all(tasks: Collection[asyncio.Task[object]]) -> None:
     """Cancels tasks until `tasks`, a live view that each leaves when done, is empty.
 
-    Once is not enough, because a library may drop a cancellation.
+    Each has a moment to clean up, and is then cancelled again, because a library may drop a
+    cancellation.
     """
+    is_overdue = False
     while tasks:
         for task in tasks:
-            task.cancel()
+            if is_overdue or not task.cancelling():
+                task.cancel()
         await asyncio.wait(tasks, timeout=_CLEAN_UP_SECONDS)
+        is_overdue = True
 
 
 async def settle_all(work: Iterable[Awaitable[None]]) -> None:

@@ -61,3 +61,25 @@ def test_tasks_end_although_one_drops_a_cancellation_and_starts_another(monkeypa
         return asyncio.all_tasks() - {asyncio.current_task()}
 
     assert not uvloop.run(still_running())
+
+
+def test_a_task_that_is_cancelled_twice_and_then_closed_still_cleans_up():
+    cleaned = []
+
+    async def reap_when_cancelled():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.01)
+            cleaned.append(True)
+
+    async def stop():
+        pending = tasks.KeyedTasks(tasks.Wakeup())
+        pending.start("worker", reap_when_cancelled)
+        for _ in range(3):
+            await asyncio.sleep(0)
+            pending.cancel("worker")
+        await pending.close()
+
+    uvloop.run(stop())
+    assert cleaned
