@@ -1,6 +1,6 @@
 """The protocol under faults and at scale.
 
-usage: python -m benchmarks.faults CASE [--count N] [--first SEED] [--hosts N]
+usage: python -m benchmarks.faults CASE [--count N] [--first SEED] [--hosts N] [--delay MS]
 
   simulate  10,000 seeded schedules in the simulator
   scale     250 simulated nodes and 1,024 cells
@@ -9,6 +9,7 @@ usage: python -m benchmarks.faults CASE [--count N] [--first SEED] [--hosts N]
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
@@ -75,12 +76,14 @@ def scale(first, count=250):
     return moved != lost
 
 
-def chaos(first, count=20, hosts=6):
+def chaos(first, count=20, hosts=6, delay=10):
+    if delay and not shutil.which("wirefilter"):
+        sys.exit("delaying packets needs the package vde2; install it, or pass --delay 0")
     failed = 0
     for seed in range(first, first + count):
         started = time.monotonic()
         with tempfile.TemporaryDirectory() as folder, Network() as network, Lab(folder) as lab:
-            schedule = Chaos(lab, network, seed, hosts, delay_ms=10)
+            schedule = Chaos(lab, network, seed, hosts, delay_ms=delay)
             outcome = "passed"
             try:
                 schedule.play(KINDS[seed] if seed < len(KINDS) else "mixed")
@@ -129,5 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int)
     parser.add_argument("--hosts", type=int, help="for chaos only")
+    parser.add_argument("--delay", type=int, help="for chaos only: milliseconds a link")
     given = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
     sys.exit(bool(cases[given.pop("case")](**given)))
