@@ -79,6 +79,11 @@ def test_identifiers_and_text_are_neither_stored_nor_reproduced(tmp_path, name, 
     assert name in found.remarks.warnings[0]
 
 
+def test_flags_and_fractions_are_learned_whatever_their_name(tmp_path):
+    found = read(saved(tmp_path, "Id,has_email\n0.25,yes\n0.5,no\n"))
+    assert found.kinds == {"Id": "number", "has_email": "boolean"}
+
+
 def test_a_word_that_occurs_once_is_not_stored(tmp_path):
     found = read(column_file(tmp_path, ["red", "blue"] * 20 + ["ask Ada Okafor"]))
     assert found.table.columns[0].labels == ("blue", "red")

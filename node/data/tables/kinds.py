@@ -221,7 +221,7 @@ def _as_chosen(sheet: Sheet, column: _Evidence, choice: str) -> tuple[Kind, Spel
 
 
 def _inferred(sheet: Sheet, column: _Evidence) -> tuple[Kind, Spelling, str]:
-    if _PRIVATE_NAME.search(column.plain_name) and not _is_boolean(column.words, ("1", "0")):
+    if _PRIVATE_NAME.search(column.plain_name) and not _is_measurement(column):
         return "identifier", Spelling(), "its name says so"
     could_be_time = column.number is None or _share(column.figures, r"^(19|20)\d{6}$") == 1
     if could_be_time and (
@@ -243,6 +243,13 @@ def _inferred(sheet: Sheet, column: _Evidence) -> tuple[Kind, Spelling, str]:
     kind, reason = _kind_of_words(column)
     assert kind in PRIVATE_KINDS or not reason
     return kind, Spelling(), reason
+
+
+def _is_measurement(column: _Evidence) -> bool:
+    """Whether it holds flags or fractions, as `has_email` and a transistor's current `Id` do."""
+    if column.number and (spell.read_numbers(column.figures, column.number) % 1 > 0).any():
+        return True
+    return _is_boolean(column.words, ("1", "0"))
 
 
 def _is_boolean(words: Any, more: tuple[str, str] = ("true", "false")) -> bool:
