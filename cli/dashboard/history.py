@@ -184,4 +184,4 @@ def _means(scores: Sequence[list[Any]], frames: int) -> list[float | None]:
 
 
 def _rounded(number: float | None) -> float | None:
-    return None if number is None else float(f"{number:.4g}")
+    return None if number is None else float(f"{number:.6g}")

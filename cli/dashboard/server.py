@@ -105,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             answer = self.server.answer(name, dict(parse_qsl(query)))
         except (KeyError, ValueError, FileNotFoundError):
             answer = Answer(b"There is no such thing here.", _TEXT, HTTPStatus.NOT_FOUND)
-        except (InputError, NodeError) as error:
+        except (InputError, NodeError, OSError) as error:
             answer = Answer(str(error).encode(), _TEXT, HTTPStatus.SERVICE_UNAVAILABLE)
         self._send(answer)
 
