@@ -56,6 +56,7 @@ class Board:
         return {
             "stale": _staleness(reading),
             "note": view.note,
+            "whyRunsAreMissing": self._stored.get().error,
             "isLive": view.is_live,
             "runs": [_summary(each) for each in runs.values()],
             "run": run and run | {"headline": wording.headline(run)},

@@ -1,7 +1,7 @@
 // The lists of runs, nodes and events.
 
 import { category } from "./colours.js";
-import { byId, element, setText, showItems } from "./dom.js";
+import { byId, element, setText, showItems, showText } from "./dom.js";
 import { brief, percent } from "./wording.js";
 
 function outcome(run) {
@@ -9,7 +9,8 @@ function outcome(run) {
   return run.score == null ? run.state : `${run.state}, FID ${brief(run.score)}`;
 }
 
-function showRuns({ runs, run: shown }) {
+function showRuns({ runs, run: shown, whyRunsAreMissing: reason }) {
+  showText(byId("runs-note"), reason && `Stored runs may be missing: ${reason}.`);
   const make = () =>
     element("li", {}, element("a", {}, element("b"), element("small"), element("span")));
   showItems(byId("runs"), runs, make, ({ firstChild: link }, run) => {
