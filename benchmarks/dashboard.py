@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import sync_playwright
 
 from lipnode.cli.dashboard.board import Board
@@ -61,13 +62,19 @@ def write_folder(folder, side):
                 log.write(json.dumps(line) + "\n")
 
 
+def cpu_seconds():
+    """Of this process, which is the server, and of the browser's."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:4]) for process in processes)
+
+
 def seconds_to_draw(page, url):
-    """By the clock, and of the server's CPU time."""
-    started, cpu_at_start = time.monotonic(), time.process_time()
+    """By the clock, and in CPU time."""
+    cpu_at_start, started = cpu_seconds(), time.monotonic()
     page.goto(url)
     drawn = f"document.querySelector('#time output').textContent == 'generation {GENERATIONS}'"
-    page.wait_for_function(f"() => {drawn}")
-    return time.monotonic() - started, time.process_time() - cpu_at_start
+    page.wait_for_function(f"() => {drawn}", polling=50, timeout=120_000)
+    return time.monotonic() - started, cpu_seconds() - cpu_at_start
 
 
 def measure(browser, folder):
@@ -87,11 +94,11 @@ def main():
         for side in SIDES:
             write_folder(Path(name), side)
             rounds = [measure(browser, Path(name)) for _ in range(REPEATS)]
-            first, cpu, again, _ = map(statistics.median, zip(*rounds, strict=True))
+            first, cpu, again, cpu_again = map(statistics.median, zip(*rounds, strict=True))
             megabytes = Path(name, "log.jsonl").stat().st_size / 1e6
             print(
                 f"{side}x{side}, {megabytes:.0f} MB of log: {first:.2f} s "
-                f"({cpu:.2f} s of the server's CPU), and again in {again:.2f} s"
+                f"({cpu:.2f} s of CPU), and again in {again:.2f} s ({cpu_again:.2f} s)"
             )
 
 
