@@ -176,7 +176,8 @@ def _target(class_weights: Sequence[float] | None, classes: int) -> Array | None
             f"--class-weights needs {classes} numbers, none negative, "
             "one for each of the scorer's classes"
         )
-    return target / float(target.sum())
+    shares: Array = target / target.sum()
+    return shares
 
 
 def _located(source: PathLike, scratch: Path, options: NodeOptions) -> list[Path]:

@@ -102,6 +102,8 @@ class RunFolder:
 
     def __init__(self, out: Path | None, name: str, owner: Owner) -> None:
         self._out, self._name, self.owner = out, name, owner
+        # When the description had last been modified, as of the last look at its owner.
+        self._checked: int | None = -1
         self._settle()
 
     def keep_apart(self) -> bool:
@@ -181,7 +183,7 @@ class RunFolder:
             logger.info("%s holds another training; this one is in %s", candidates[0], self.path)
         self._logged = set(log.index(log.read(self.path / LOG)))
         self._described = _read_description(self.path)
-        self._checked: int | None = -1
+        self._checked = -1
         if not own:
             self._write_description({})
 
