@@ -231,10 +231,11 @@ def _fits_values(file: BinaryIO, image: ImageFile) -> NDArray[Any]:
     cards = dict(re.findall(rb"(BITPIX|BZERO|BSCALE) *= *([-+.\dEe]+)", file.read(offset)))
     dtype = np.dtype(_FITS_TYPES[int(cards[b"BITPIX"])])
     content = file.read(image.width * image.height * dtype.itemsize)
-    values = np.frombuffer(content, dtype).reshape(image.height, image.width, 1)[::-1]
+    values: NDArray[Any] = np.frombuffer(content, dtype)
+    values = values.reshape(image.height, image.width, 1)[::-1]
     zero, scale = float(cards.get(b"BZERO", 0)), float(cards.get(b"BSCALE", 1))
     if (dtype.str, zero, scale) == (">i2", 2**15, 1):
-        return (values + zero).astype(np.uint16)
+        return np.asarray(values + zero, np.uint16)
     return values if (zero, scale) == (0, 1) else values * scale + zero
 
 
