@@ -24,14 +24,17 @@ GIB = 2**30
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 # torch beside a driver that is too old: NVML counts the card, and CUDA does not start.
 OLD_DRIVER = """
-import torch
+import sys
 
 def refuse(*arguments):
     raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020).")
 
-torch.version.cuda = "13.0"
-torch.cuda.device_count = lambda: 1
-torch.cuda.init = torch.cuda.get_device_name = refuse
+if "lipnode.node.worker" in sys.orig_argv:
+    import torch
+
+    torch.version.cuda = "13.99"
+    torch.cuda.device_count = lambda: 1
+    torch.cuda.init = torch.cuda.get_device_name = refuse
 """
 
 
@@ -52,16 +55,17 @@ def test_a_run_outlives_a_logout_a_long_tmpdir_and_a_driver_that_is_too_old(lab)
         "XDG_RUNTIME_DIR": str(session),
         "TMPDIR": str(temporary),
         "OMP_DISPLAY_ENV": "verbose",
+        "PYTHONPATH": os.pathsep.join([str(lab.root), *sys.path]),
         "PATH": driver(lab.root, "NVIDIA RTX A4000, 535.183.01"),
     }
-    (lab.root / "old_driver.py").write_text(OLD_DRIVER)
+    (lab.root / "sitecustomize.py").write_text(OLD_DRIVER)
     run = endless(grid="1x1", samples_per_generation=3000)
-    node.start(*run, "--plugin", lab.root / "old_driver.py", device=None).reaches(1)
+    node.start(*run, device=None).reaches(1)
     shutil.rmtree(session)
     assert "another daemon is using" in node.run("start", code=2).stderr
     node.run("stop")
     assert node.succeeds().mixture
-    assert "cannot use NVIDIA RTX A4000 (cuda:0): driver 535 is too old for CUDA 13.0" in node.said
+    assert "cannot use NVIDIA RTX A4000 (cuda:0): driver 535 is too old for CUDA 13.99" in node.said
     assert "whl/cu126" in node.said
     # As OpenMP itself reports it, in the command's process and in the worker.
     assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", node.said)) == {"3000"}
