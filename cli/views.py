@@ -39,7 +39,9 @@ class Lines:
         self._next_line = time.monotonic() + _LINE_EVERY_SECONDS
         line = wording.headline(run)
         scores = [cell["score"] for cell in run["cells"] if cell["score"] is not None]
-        if is_due and scores:
+        if is_due and len(scores) == 1:
+            line += f"; FID {wording.score(scores[0])}"
+        elif is_due and scores:
             line += f"; cells' FID {wording.score(min(scores))} to {wording.score(max(scores))}"
         logger.info("%s", line)
 

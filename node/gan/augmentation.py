@@ -5,6 +5,8 @@ It keeps a discriminator from memorising a small dataset, and since gradients pa
 generator does not learn the distortions.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -93,7 +95,7 @@ def reoriented(images: Tensor, symmetry: str) -> Tensor:
     allows."""
     if symmetry == "none":
         return images
-    turns = [lambda x: x.flip(-1)]
+    turns: list[Callable[[Tensor], Tensor]] = [lambda x: x.flip(-1)]
     if symmetry == "any":
         turns.append(lambda x: x.flip(-2))
         if images.shape[-1] == images.shape[-2]:

@@ -87,7 +87,7 @@ class Encoder(nn.Module):
         inputs = len(self.content.gain) + spec.space.shape[-1] * _THUMBNAIL_SIDE**2
         self.projection = nn.Linear(inputs, spec.code)
         self.eval().requires_grad_(False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -95,7 +95,7 @@ class Encoder(nn.Module):
         with torch.random.fork_rng(devices=[]):
             encoder = cls(spec)
         statedict.assign(encoder, tensors)
-        return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+        return encoder.to(memory_format=torch.channels_last)
 
     def encode(self) -> Iterator[bytes]:
         return statedict.encode(self.spec, self.state_dict())

@@ -139,9 +139,9 @@ class _Generator(nn.Module):
             maps = torch.addcmul(shift, maps, 1 + gain)
             picture = interpolate(picture + colouring(maps), scale_factor=2, mode="bilinear")
             maps = layer(maps)
-        picture = (picture + maps).tanh()
-        top, left = (picture.shape[2] - self._height) // 2, (picture.shape[3] - self._width) // 2
-        return picture[:, :, top : top + self._height, left : left + self._width]
+        whole: Tensor = (picture + maps).tanh()
+        top, left = (whole.shape[2] - self._height) // 2, (whole.shape[3] - self._width) // 2
+        return whole[:, :, top : top + self._height, left : left + self._width]
 
 
 def _at_zero(layer: nn.Linear | nn.Conv2d) -> nn.Module:

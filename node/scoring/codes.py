@@ -128,7 +128,8 @@ def _fitted_rows(dataset: Dataset) -> Tensor:
         rank = torch.arange(len(order)) - torch.searchsorted(sorted_labels, sorted_labels)
         most = max(_FEWEST_OWN, min(_PICTURES_A_CLASS, _FITTED_PICTURES // len(dataset.classes)))
         chosen.append(order[places[rank < most]])
-    return torch.cat(chosen).unique()
+    rows: Tensor = torch.cat(chosen).unique()
+    return rows
 
 
 def _components(values: Tensor, count: int) -> Tensor:

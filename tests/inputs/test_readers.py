@@ -127,7 +127,7 @@ def test_the_mixture_reader_raises_only_its_own_error(scratch):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda manifest: manifest.update(version=2), "upgrade lipnode"),
+        (lambda manifest: manifest.update(version=3), "upgrade lipnode"),
         (
             lambda manifest: manifest["members"][0]["network"].update(width=16_000, kind="dcgan"),
             "not a whole|needs images",
@@ -141,7 +141,8 @@ def test_the_mixture_reader_raises_only_its_own_error(scratch):
 )
 def test_a_manifest_is_not_trusted(scratch, change, complaint):
     mixture = random_mixture([1.0])
-    manifest = mixture.manifest.model_dump(mode="json")
+    # Format 1 has no checksum, which would refuse every change before the rest is checked.
+    manifest = mixture.manifest.model_dump(mode="json") | {"version": 1}
     change(manifest)
     safetensors.torch.save_file(
         safetensors.torch.load(file.encode(mixture)), scratch, {"lipnode": json.dumps(manifest)}
