@@ -5,6 +5,8 @@ import { byId, chooseByArrows, element, markChosen, setText, showItems } from ".
 import { Timeline } from "./timeline.js";
 import { brief } from "./wording.js";
 
+const LEGEND =
+  "Scores are FID on the cell's own niche. An arrow marks a generator taken from a neighbour.";
 const ARROWS = ["→", "↘", "↓", "↙", "←", "↖", "↑", "↗"];
 
 /** An arrow from a neighbour towards the cell, the nearer way round the torus. */
@@ -55,7 +57,8 @@ function fill(cell, scale, machines) {
 
 export function describeCell(cell, machines) {
   const node = machines[cell.machine]?.name ?? "no node";
-  return `niche ${cell.niche ?? "–"}, generation ${cell.generation}, score ${brief(cell.score)}, on ${node}`;
+  const { niche, generation, score } = cell;
+  return `niche ${niche ?? "–"}, generation ${generation}, score ${brief(score)}, on ${node}`;
 }
 
 export class Grid {
@@ -110,8 +113,6 @@ export class Grid {
       setText(byId("best"), `best: cell ${best.cell}, ${brief(best.score)}`);
       setText(byId("worst"), `worst: cell ${worst.cell}, ${brief(worst.score)}`);
     }
-    const legend =
-      "Scores are FID on the cell's own niche. An arrow marks a generator that came from a neighbour.";
-    setText(byId("legend"), cells.length ? legend : "The grid is not laid out yet.");
+    setText(byId("legend"), cells.length ? LEGEND : "The grid is not laid out yet.");
   }
 }

@@ -34,7 +34,8 @@ function nearestTitle(neighbours) {
   if (!neighbours) return "The chosen sample";
   const { searched, of } = neighbours;
   const among = searched < of ? `${searched.toLocaleString("en")} of the ` : "";
-  return `The chosen sample, and the nearest in pixels among ${among}${counted(of, "real picture")}`;
+  const pictures = `${among}${counted(of, "real picture")}`;
+  return `The chosen sample, and the nearest in pixels among ${pictures}`;
 }
 
 export class Samples {
