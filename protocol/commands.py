@@ -17,7 +17,7 @@ class _Single:
 
     @property
     def key(self) -> Hashable:
-        return type(self)
+        return type(self).__name__
 
 
 @dataclass(frozen=True)

@@ -292,7 +292,7 @@ class Session:
 
     def _follow_neighbours(self, layout: Layout, commands: Commands) -> None:
         """Fetches each neighbour's newest weights, and forgets those of cells that nobody holds."""
-        around = set()
+        around: set[int] = set()
         for claim in self.claims.values():
             if not claim.finished:
                 around.update(layout.neighbours[claim.cell])
@@ -345,7 +345,7 @@ class Session:
             if self.phase is not Phase.TRAINING and worker.ready_for != self.stage:
                 continue  # It would die of the files that are missing.
             cells = {}
-            around = set()
+            around: set[int] = set()
             for cell, assignment in worker.cells.items():
                 needs_checkpoint = assignment in self._unloaded or cell in actions.restore
                 cells[cell] = CellOrder(assignment, self._action(cell, actions), needs_checkpoint)
