@@ -7,6 +7,7 @@ The likelihood does most of the work, and the discriminator reaches only the col
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -164,29 +165,33 @@ class TableGenerator(nn.Module):
         for name, array in constants.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
 
+    @property
+    def _stages(self) -> list[_Stage]:
+        return cast(list[_Stage], list(self.stages))
+
     def forward(self, inputs: Tensor, judging: bool = False) -> Tensor:
         """The rows of some latents or, when `judging`, each given row's negative log posterior."""
         if not judging:
             return self.draw(inputs)
         weights = [weight.flatten() for weight in self.parameters() if weight.ndim == 2]
-        prior = self._prior * torch.cat(weights).square().sum()
+        prior: Tensor = self._prior * torch.cat(weights).square().sum()
         return prior - self.log_likelihood(inputs)
 
     def draw(self, latents: Tensor) -> Tensor:
         # The fractional parts of large random projections are uniform and independent.
         uniform = ((latents @ self.scramble) % 1).clamp(_EDGE, 1 - _EDGE).unflatten(-1, (-1, 3))
-        noises = uniform.split([stage.count for stage in self.stages], -2)
+        noises = uniform.split([stage.count for stage in self._stages], -2)
         hidden, drawn = self.start.expand(latents.shape[0], -1), []
-        for stage, noise in zip(self.stages, noises, strict=True):
+        for stage, noise in zip(self._stages, noises, strict=True):
             drawn.append(stage.draw(hidden, noise).flatten(1))
             hidden = hidden + stage.feedback(drawn[-1])
         return torch.cat(drawn, 1).index_select(1, self.scatter)
 
     def log_likelihood(self, rows: Tensor) -> Tensor:
         padded = pad(rows, (0, 1)).index_select(1, self.gather)
-        parts = padded.split([stage.feedback.in_features for stage in self.stages], 1)
+        parts = padded.split([stage.feedback.in_features for stage in self._stages], 1)
         hidden, total = self.start.expand(len(rows), -1), rows.new_zeros(len(rows))
-        for stage, values in zip(self.stages, parts, strict=True):
+        for stage, values in zip(self._stages, parts, strict=True):
             total = total + stage.log_likelihood(hidden, values.unflatten(1, (stage.count, -1)))
             hidden = hidden + stage.feedback(values)
         return total
@@ -196,7 +201,7 @@ def _places(table: Table, stages: Sequence[Sequence[int]]) -> np.ndarray:
     """Where in a row each of the stages' values lies. Padding lies one past the row's end."""
     flag_starts = np.cumsum([0, *(column.states for column in table.columns)])
     score_places = flag_starts[-1] - 1 + np.cumsum([bool(c.curve) for c in table.columns])
-    places = []
+    places: list[int] = []
     for stage in stages:
         longest = max(table.columns[index].states for index in stage)
         for index in stage:

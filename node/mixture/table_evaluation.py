@@ -120,7 +120,7 @@ def _correlation(pairs: Values) -> float:
     pairs = pairs[np.isfinite(pairs).all(1)]
     if len(pairs) < 2 or not np.ptp(pairs, axis=0).all():
         return 0.0
-    return float(np.corrcoef(pairs.T)[0, 1])
+    return float(np.asarray(np.corrcoef(pairs.T))[0, 1])
 
 
 def _detection_auc(real: Values, made: Values) -> float | None:

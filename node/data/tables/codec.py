@@ -93,7 +93,7 @@ def _ranks(curve: Curve, values: Values, noise: Values) -> Values:
     way = (values - knots[left]) / np.where(at_knot, 1, knots[right] - knots[left])
     within = below[left] + noise * (through[left] - below[left])
     between = through[left] + way * (below[right] - through[left])
-    return np.where(at_knot, within, between)
+    return np.asarray(np.where(at_knot, within, between))
 
 
 def _quantiles(curve: Curve, ranks: Values, step: float) -> Values:

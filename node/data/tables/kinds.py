@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -89,8 +89,9 @@ def find_readings(
             if name or len(evidence.words):
                 sheet.left_out[f"the column {name or place + 1}"] = why
             continue
+        kind: Kind
         if plain:
-            kind, spelling, reason = cast(Kind, "number"), evidence.number or Spelling(), ""
+            kind, spelling, reason = "number", evidence.number or Spelling(), ""
         elif choice:
             kind, spelling, reason = *_as_chosen(sheet, evidence, choice), ""
         else:

@@ -22,7 +22,7 @@ _PROGRESS_STEPS = 1000
 class _Sample(NamedTuple):
     cells: Cells
     # The rows of the whole table.
-    count: int
+    total: int
 
 
 def blocks(data: Any, form: Form, advance: Advance, remarks: Remarks) -> Iterator[Block]:
@@ -33,7 +33,7 @@ def blocks(data: Any, form: Form, advance: Advance, remarks: Remarks) -> Iterato
     if table:
         readings = _readings_like(sheet, sample.cells, table)
         # The generator's prior depends on the rows that it trains on now.
-        table = table.model_copy(update={"rows": sample.count})
+        table = table.model_copy(update={"rows": sample.total})
         describing.name_unlearnable(table, _values(sheet, readings, table, sample.cells), remarks)
     else:
         readings = kinds.find_readings(
@@ -42,19 +42,19 @@ def blocks(data: Any, form: Form, advance: Advance, remarks: Remarks) -> Iterato
     if form.is_plain:
         remarks.columns = tuple(each.name for each in readings) if sheet.header else ()
     else:
-        table = table or fitting.fit(sheet, readings, sample.cells, sample.count)
+        table = table or fitting.fit(sheet, readings, sample.cells, sample.total)
         remarks.space = Space.of_table(table)
         describing.describe(table, readings, remarks)
     describing.name_left_out(sheet, remarks)
     # One stream of noise, row by row, so that the bytes do not depend on where blocks end.
     rng, done = np.random.default_rng(0), 0
-    for block in [sample.cells] if len(sample.cells.lines) == sample.count else sheet.blocks():
+    for block in [sample.cells] if len(sample.cells.lines) == sample.total else sheet.blocks():
         if table:
             yield codec.encode(table, _values(sheet, readings, table, block), rng), None
         else:
             yield _plain(sheet, readings, block), None
         done += len(block.lines)
-        advance(_PROGRESS_STEPS * (sample.count + done) // (2 * sample.count), _PROGRESS_STEPS)
+        advance(_PROGRESS_STEPS * (sample.total + done) // (2 * sample.total), _PROGRESS_STEPS)
 
 
 def values_like(data: Any, table: Table) -> codec.Values:
