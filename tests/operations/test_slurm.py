@@ -90,13 +90,13 @@ def test_a_job_trains_checkpoints_when_it_is_ended_and_resumes(network, lab):
     try:
         run("lipnode", "init")
         wait_for(lambda: run("sinfo", "-h", "-o", "%D %t").strip() == "2 idle", 60)
-        job = submit(*endless())
+        job = submit(*endless(samples_per_generation=3000))
         wait_for(lambda: sum(entry["generation"] == 18 for entry in stored()) == 4)
         run("scancel", job)  # Pre-emption sends the same signals.
         wait_for(lambda: not run("squeue", "-h"), 40)
         limit = max(entry["generation"] for entry in stored()) + 2
         assert {entry["node"] for entry in stored()} == {"host1-0", "host2-1"}
-        submit(*endless(generations=limit))
+        submit(*endless(samples_per_generation=3000, generations=limit))
         wait_for(lambda: not run("squeue", "-h"))
         assert (
             len(stored())
