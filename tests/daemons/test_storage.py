@@ -16,7 +16,7 @@ from lipnode.node.daemon.transfers import Purpose
 from lipnode.node.options import Address
 from lipnode.node.store import log
 from lipnode.node.store.blobs import Blobs
-from lipnode.node.store.formats import PIECE_BYTES, Packed, Request
+from lipnode.node.store.formats import PIECE_BYTES, Niche, Packed, Request
 from lipnode.node.store.state import StateDir
 from lipnode.node.worker.unreported import UnreportedBlobs
 from lipnode.protocol.records import Result
@@ -116,3 +116,22 @@ def test_a_workers_blobs_are_not_collected_however_long_it_takes_to_report_them(
     wait_for(lambda: blobs.path(pending).stat().st_mtime, 10)
     blobs.sweep(named=())
     assert (reported in blobs, pending in blobs) == (False, True)
+
+
+def test_a_niche_and_the_labels_arrive_before_the_rest_of_the_data(lab):
+    content = random.Random(0).randbytes(PIECE_BYTES + 8)
+    data = described(content).model_copy(update={"count": PIECE_BYTES // 4})
+    holder = lab.node("holder").start()
+    address = Address.parse(holder.address)
+    Blobs(holder.state / "blobs").put([content])
+
+    async def fetch():
+        async with fetcher(lab, [address]) as transfers:
+            rows = transfers.blobs.put([(2).to_bytes(4, "little")])
+            niche = Niche(size=1, rows=rows, portions=[hashlib.sha256(content[8:12]).hexdigest()])
+            await DatasetFetch(transfers, DiskThread(), data, "").niche(niche)
+            return transfers.blobs.unfinished(data.blob).read_bytes()
+
+    arrived = asyncio.run(fetch())
+    assert arrived[:16] == bytes(8) + content[8:12] + bytes(4)
+    assert arrived[-8:] == content[-8:]
