@@ -81,7 +81,8 @@ class Network(Settings):
     """Tell the networks each sample's class. If unset, it is on for data with up to 1,000 classes,
     except with the papers' `evolved` mixtures."""
     code: Annotated[Whole, Field(ge=0, le=256)] | None = added(None)
-    """The length of each picture's code, for `projected` networks. 64 if unset."""
+    """The length of each picture's code, for `projected` networks. If unset, one for every 50
+    pictures, from 8 to 64."""
     backbone: bool | None = added(None)
     """Judge `projected` networks on a pretrained backbone as well as on pixels. If unset, it is on
     when the backbone can be had."""
@@ -113,8 +114,8 @@ class Training(Settings):
     penalty: Positive = 0.1
     """The weight of the gradient penalty of `wgan-gp`, `dragan` and `relativistic`."""
     augment: Auto | bool = "auto"
-    """Differentiable augmentation. `auto` is on for a DCGAN under 20,000 images, and for a
-    perceptron under 2,000 a cell."""
+    """Differentiable augmentation. `auto` is on for a DCGAN under 20,000 images, for `projected`
+    under 1,000, and for a perceptron under 2,000 a cell."""
     centred: Auto | bool = "auto"
     """A perceptron starts at its niche's mean, and is judged relative to it. `auto` is on, except
     for scant data."""

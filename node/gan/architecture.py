@@ -27,7 +27,7 @@ _MOST_DECAY = 0.4
 
 # Both take a stack's tensors: cells × samples × a sample's shape.
 Augmentation = Callable[[Tensor], Tensor]
-# A loss for each cell, from the real and the fake batch before they are centred or augmented.
+# A loss for each cell, from the real and the fake batch.
 GeneratorTerm = Callable[[Batch, Batch], Tensor]
 
 
@@ -125,7 +125,7 @@ class NetworkKind(ABC):
         return distort if space.is_image else None
 
     def generator_term(self, space: Space, device: torch.device) -> GeneratorTerm | None:
-        """What is added to each generator's adversarial loss."""
+        """What is added to each generator's adversarial loss, unless samples are augmented."""
         return None
 
     def recentre(self, mean: Tensor, generator: Mapping[str, Tensor], space: Space) -> None:

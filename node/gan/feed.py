@@ -36,7 +36,9 @@ class Feed:
             return batch
         codes = samples.new_zeros(*rows.shape, 0)
         if encoder:
-            codes = encoder.codes(*encoder.descriptions(samples, batch.features))
+            # A code describes the picture itself, and not what augmentation made of it.
+            maps = encoder.look(samples)[1] if recipe.augmentation else batch.features
+            codes = encoder.codes(*encoder.descriptions(samples, maps))
         if self._classes:
             codes = condition_vectors(codes, self._dataset.labels_at(rows), self._classes)
         return batch._replace(conditions=codes)

@@ -27,7 +27,9 @@ from lipnode.node.gan.batch import Batch
 from lipnode.node.gan.encoder import feature_shapes
 from lipnode.node.gan.layers import ToMaps, batch_deviation, normed
 
-_CODE = 64
+# A generator learns a long code of few pictures by heart, and then makes nothing of a new one.
+_SHORTEST_CODE, _LONGEST_CODE, _PICTURES_A_COMPONENT = 8, 64, 50
+_SMALL_DATASET = 1000
 # The weights of the pull on the pixels and on each stage, against each adversarial loss.
 _PIXEL_PULL, _FEATURE_PULL = 30, 10
 # How many of a CPU's cores one batch keeps busy.
@@ -48,7 +50,8 @@ class Projected(NetworkKind):
     def sized(self, network: Network, facts: Facts, chosen_automatically: bool) -> Network:
         if not facts.space.is_image:
             raise InputError("network.kind projected is for images; use perceptron")
-        chosen = {"width": _width(facts), "code": _CODE, "backbone": facts.has_backbone}
+        code = min(max(_SHORTEST_CODE, facts.samples // _PICTURES_A_COMPONENT), _LONGEST_CODE)
+        chosen = {"width": _width(facts), "code": code, "backbone": facts.has_backbone}
         unset = {name: value for name, value in chosen.items() if getattr(network, name) is None}
         return network.model_copy(update=unset)
 
@@ -65,7 +68,7 @@ class Projected(NetworkKind):
         )
 
     def guards(self, facts: Facts, share: float, augment: bool | None) -> Guards:
-        return Guards(augment=bool(augment), weight_decay=0.0)
+        return Guards(share < _SMALL_DATASET if augment is None else augment, weight_decay=0.0)
 
     def generator_term(self, space: Space, device: torch.device) -> GeneratorTerm:
         return _pull

@@ -84,7 +84,8 @@ class Recipe:
             # An autoencoder must be able to draw what it sees.
             centred=training.centred and kind.centres and not autoencoder,
             augmentation=kind.augmentation(space, device) if training.augment else None,
-            generator_term=kind.generator_term(space, device),
+            # Real and fake samples are augmented apart, and then cannot be compared one by one.
+            generator_term=None if training.augment else kind.generator_term(space, device),
             # Threads change the order of sums, and lockstep must repeat on any number of cores.
             threads=1 if config.lockstep else kind.threads,
             encoder=encoder and encoder.to(device, dtype),
@@ -103,10 +104,13 @@ class Recipe:
         return condition_length(self.network, self.space)
 
     def encoded(self, batch: Batch) -> Batch:
-        """The batch with its backbone's features, if the run has one."""
+        """With a backbone, the batch as that sees it: augmented, and with its features."""
         if not (self.encoder and self.network.backbone):
             return batch
-        samples, features = self.encoder.look(batch.samples)
+        samples = batch.samples
+        if self.augmentation:  # A feed's batches have a dimension for the steps too.
+            samples = self.augmentation(samples.flatten(0, -5)).unflatten(0, samples.shape[:-4])
+        samples, features = self.encoder.look(samples)
         return Batch(samples, batch.conditions, features)
 
     def stack(self, layout: Layout, cells: int) -> Stack:

@@ -81,7 +81,7 @@ class Step:
         recipe, samples = self._recipe, batch.samples
         if recipe.centred:
             samples = samples - self.origins
-        if recipe.augmentation:
+        if recipe.augmentation and not batch.features:
             samples = recipe.augmentation(samples)
         return batch._replace(samples=samples)
 

@@ -57,7 +57,13 @@ def offline(monkeypatch):
 
 def test_a_generator_learns_to_draw_what_its_code_says(tmp_path, device):
     grid = grid_for(
-        tmp_path, "samples_per_generation=160", "image_size=40x24", size=(24, 40), device=device
+        tmp_path,
+        "samples_per_generation=160",
+        "image_size=40x24",
+        "network.code=64",
+        "training.augment=false",
+        size=(24, 40),
+        device=device,
     )
     config = grid.resources.config
     assert (config.network.kind, config.scorer, config.grid.size) == ("projected", "backbone", 1)
@@ -73,9 +79,19 @@ def test_a_generator_learns_to_draw_what_its_code_says(tmp_path, device):
     assert torch.cdist(mixture.densities[0].means, conditions[:, :64]).min() > 1
 
 
+def test_a_small_set_is_augmented_and_its_codes_describe_the_pictures_as_they_are(tmp_path, device):
+    grid = grid_for(tmp_path, "samples_per_generation=16", "training.symmetry=none", device=device)
+    feed, rows = grid.coevolution.trainer.feed, torch.arange(16)[None]
+    first, second = feed.batch(rows), feed.batch(rows)
+    assert (first.samples - second.samples).abs().mean() > 0.3
+    nearest = torch.cdist(first.conditions[0].float(), second.conditions[0].float()).argmin(1)
+    assert (nearest.cpu() == rows[0]).float().mean() > 0.8
+    assert not grid.step()[0].diverged
+
+
 @pytest.mark.gpu
 def test_a_captured_step_trains_like_the_plain_one(tmp_path):
-    grid = grid_for(tmp_path, "samples_per_generation=320", device="cuda")
+    grid = grid_for(tmp_path, "samples_per_generation=320", "training.augment=false", device="cuda")
     resources, pair = grid.resources, grid.cells[0].pair
     given = TrainingInput(pair, resources.share(0).read(0, 320), seed=0)
     moved = []
