@@ -1,8 +1,10 @@
-"""The table of the paper on assembling (Toutouh, Hemberg and O'Reilly 2020), on a pool that lipnode trains.
+"""The table of the paper on assembling (Toutouh, Hemberg and O'Reilly 2020), on a pool that lipnode
+trains.
 
 usage: python -m benchmarks.assembly --mnist FOLDER --scorer mnist_cnn.pkl --out FOLDER [--seeds 30]
 
-Methods search one set of profiles and are judged on a second, from other samples. The pool and profiles are kept.
+Methods search one set of profiles and are judged on a second, from other samples. The pool and
+profiles are kept.
 """
 
 import argparse
@@ -45,8 +47,8 @@ FAMILY = {
     "training.learning_rate": 1.5e-3,
 }
 FAMILY |= {"training.betas": "[0.5, 0.99]", "training.centred": "false", "training.weight_decay": 0}
-# GANs that see the same data favour the same digits, which no mixture can undo. So each of these sees a draw of the
-# data that keeps a random part of each digit, and at least this much.
+# GANs that see the same data favour the same digits, which no mixture can undo. So each of these
+# sees a draw of the data that keeps a random part of each digit, and at least this much.
 TILTS = [0.5] * 16 + [0.2] * 8
 ALONE = {
     "grid": "1x1",
@@ -133,7 +135,8 @@ def timings(searched):
             )
             seconds = time.perf_counter() - started
             print(
-                f"{method} for {term}, at most 8 of {len(profiles.mean)}: {found.value:.4g} in {seconds:.1f} s",
+                f"{method} for {term}, at most 8 of {len(profiles.mean)}: "
+                f"{found.value:.4g} in {seconds:.1f} s",
                 flush=True,
             )
 
@@ -180,11 +183,13 @@ def main():
         for term in ("tvd", "fid")
     ]
     print(
-        f"{fresh.size} generators; alone, their mean TVD is {alone[0]:.3f} and their mean FID {alone[1]:.1f}\n"
+        f"{fresh.size} generators; alone, their mean TVD is {alone[0]:.3f} "
+        f"and their mean FID {alone[1]:.1f}\n"
     )
     timings(searched)
     print(
-        "\n| Size | Method | TVD, searched | TVD, fresh | FID, fresh | Seconds | |\n|---|---|--:|--:|--:|--:|---|"
+        "\n| Size | Method | TVD, searched | TVD, fresh | FID, fresh | Seconds | |\n"
+        "|---|---|--:|--:|--:|--:|---|"
     )
     curves, beaten = {}, []
     for size in (Size(8), Size(100), *(Size(most, True) for most in range(3, 11))):

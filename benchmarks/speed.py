@@ -1,9 +1,11 @@
-"""All the speed figures, each beside a baseline from the same run. It wants an otherwise idle machine.
+"""All the speed figures, each beside a baseline from the same run. It wants an otherwise idle
+machine.
 
-usage: python -m benchmarks.speed --mnist FOLDER [--textbook SCRIPT] [--device cuda] [--only PART...]
+usage: python -m benchmarks.speed --mnist FOLDER [--textbook SCRIPT]
+                                  [--device cuda] [--only PART...]
 
---textbook is a script that runs as many plain epochs as its argument says, and prints the CPU seconds of one. Without
-it, benchmarks/plain.py is the baseline.
+--textbook is a script that runs as many plain epochs as its argument says, and prints the CPU
+seconds of one. Without it, benchmarks/plain.py is the baseline.
 """
 
 import argparse
@@ -31,7 +33,8 @@ def training(node, arguments, preset, workers=1, **overrides):
 
 
 def measured(node, wait):
-    """Over a call of `wait`: its result, the log's lines, wall seconds, and CPU seconds over all processes."""
+    """Over a call of `wait`: its result, the log's lines, wall seconds, and CPU seconds over all
+    processes."""
 
     def reading():
         processes = (psutil.Process(node.process.pid), *node.workers)
@@ -78,7 +81,8 @@ def generation(lab, arguments):
         node.kill()
         each = cpu / len(entries)
         print(
-            f"precision {precision}: {each:.2f} CPU s a cell-generation, {each / epoch:.2f} of a plain epoch"
+            f"precision {precision}: {each:.2f} CPU s a cell-generation, "
+            f"{each / epoch:.2f} of a plain epoch"
         )
 
 
@@ -91,7 +95,8 @@ def workers(lab, arguments):
         rates.append(len(entries) / seconds)
         if count == 1:
             print(
-                f"all but training takes {1 - stepping(entries) / seconds:.1%} of a default generation"
+                f"all but training takes {1 - stepping(entries) / seconds:.1%} "
+                "of a default generation"
             )
     print(f"two workers are {rates[1] / rates[0]:.2f} times as fast as one")
 

@@ -84,7 +84,8 @@ def report(mnist_folder, device):
             )
         )
     print(
-        "| Networks | Cells | Plain step, ms | Stack's step, ms | Samples a second, × plain |\n|---|--:|--:|--:|--:|"
+        "| Networks | Cells | Plain step, ms | Stack's step, ms | Samples a second, × plain |\n"
+        "|---|--:|--:|--:|--:|"
     )
     for name, config, dataset, stacks, steps in cases:
         for cells in stacks:
@@ -97,7 +98,8 @@ def report(mnist_folder, device):
             ]
             theirs, ours = map(statistics.median, zip(*pairs, strict=True))
             print(
-                f"| {name} | {cells} | {1e3 * theirs:.2f} | {1e3 * ours:.2f} | {cells * theirs / ours:.1f} |",
+                f"| {name} | {cells} | {1e3 * theirs:.2f} | {1e3 * ours:.2f} | "
+                f"{cells * theirs / ours:.1f} |",
                 flush=True,
             )
 

@@ -52,7 +52,8 @@ def _resolve(run: str, folder: Path, depth: int) -> dict[str, Any]:
     path, known = folder / Path(run).expanduser(), presets()
     if run not in known and not path.is_file():
         raise InputError(
-            f"{run} is neither a file nor a preset{_hint(run, list(known))}; presets: {', '.join(known)}"
+            f"{run} is neither a file nor a preset{_hint(run, list(known))}; "
+            f"presets: {', '.join(known)}"
         )
     settings = yaml_files.read_settings(known.get(run, path))
     if {"run", "config"} <= settings.keys() and isinstance(settings["config"], dict):
@@ -128,7 +129,8 @@ def explain(error: ValidationError, root: type[BaseModel] = RunConfig) -> str:
     for part in map(str, first["loc"]):
         if part not in model.model_fields:
             if first["type"] in ("extra_forbidden", "invalid_key"):
-                return f"unknown key {'.'.join([*keys, part])}{_hint('.'.join([*keys, part]), all_keys(root))}"
+                key = ".".join([*keys, part])
+                return f"unknown key {key}{_hint(key, all_keys(root))}"
             break
         keys.append(part)
         inner = model.model_fields[part].annotation

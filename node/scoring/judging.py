@@ -48,7 +48,8 @@ class Judge:
             scorer = foreign.papers_scorer(Path(name).expanduser(), dataset.space)
         else:
             raise InputError(
-                f"--scorer {name} is not a file, dinov2, inception, or one of {', '.join(SCORER_NAMES)}"
+                f"--scorer {name} is not a file, dinov2, inception, "
+                f"or one of {', '.join(SCORER_NAMES)}"
             )
         path = cache / "profiles" / f"{scorer.name}-{packed.stem}"
         scorer.to(device)

@@ -115,7 +115,8 @@ def options_from(*arguments, env=None):
 def test_flags_beat_variables_which_beat_the_node_file(tmp_path):
     path = tmp_path / "node.yaml"
     path.write_text(
-        "name: file\nworkers: 3\nslots: 1e1\njoin: a, b:1\ndiscovery: no\nstate-dir: here\ndisk_cap: 1 GiB\n"
+        "name: file\nworkers: 3\nslots: 1e1\njoin: a, b:1\ndiscovery: no\n"
+        "state-dir: here\ndisk_cap: 1 GiB\n"
     )
     options = options_from(
         "--node-file",

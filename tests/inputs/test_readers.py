@@ -1,4 +1,5 @@
-"""What peers send and disks return: the codecs' round trips, and their behaviour on damaged bytes."""
+"""What peers send and disks return: the codecs' round trips, and their behaviour on damaged
+bytes."""
 
 import contextlib
 import json

@@ -71,7 +71,10 @@ def test_doctor_names_each_cause(network, lab):
     patient.host.filter(rules=["udp dport 5353 drop"])
     assert "multicast is blocked" in patient.run("doctor", code=1).stdout
 
-    squat = "import socket as s; t = s.create_server(('', 7447)); u = s.socket(type=2); u.bind(('', 5353)); input('\\n')"  # noqa: E501
+    squat = (
+        "import socket as s; t = s.create_server(('', 7447)); u = s.socket(type=2); "
+        "u.bind(('', 5353)); input('\\n')"
+    )
     with subprocess.Popen(
         [*patient.prefix, LIPNODE[0], "-uc", squat], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as squatter:
