@@ -68,7 +68,7 @@ def test_fewer_pictures_than_a_batch_then_fine_tuning_then_tidying_up(lab):
     first = lipnode.load(node.home / "first")
     assert (first.sample(2).shape, first.manifest.members[0].network.kind) == (
         (2, 32, 32, 3),
-        "dcgan",
+        "projected",
     )
 
     frozen = small | {"generations": 1, "training.learning_rate": 1e-9}
