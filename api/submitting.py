@@ -183,18 +183,15 @@ def _check_trainable(config: RunConfig, packed: Path) -> None:
 
     from lipnode.node.data.dataset import Dataset
     from lipnode.node.gan.architecture import Facts
-    from lipnode.node.gan.networks import find_kind
+    from lipnode.node.gan.networks import build_generator
     from lipnode.node.resolver import resolve_config
 
     dataset = Dataset.open(packed)
-    space = dataset.space.model_copy(update={"classes": dataset.classes})
+    space = dataset.named_space
     resolved = resolve_config(config, Facts(space, len(dataset)))
-    kind = find_kind(resolved.network.kind)
-    if resolved.training.augment and kind.augmentation(space, torch.device("cpu")) is None:
-        raise InputError("training.augment is for images")
     if resolved.network.kind in NETWORK_NAMES:
         with torch.device("meta"):  # This machine need not have the memory for it.
-            kind.build_generator(resolved.network, space)
+            build_generator(resolved.network, space)
 
 
 def _submission(request: str, config: RunConfig, again: bool) -> Submission:

@@ -3,6 +3,8 @@
 import math
 from typing import Any, TypeVar
 
+import torch
+
 from lipnode.node.config.resolved import ResolvedConfig
 from lipnode.node.config.schema import MIN_NICHE_SAMPLES, Network, RunConfig
 from lipnode.node.errors import InputError
@@ -26,6 +28,8 @@ def resolve_config(config: RunConfig, facts: Facts) -> ResolvedConfig:
     grid, niches = _grid_and_niches(config, facts, defaults)
     share = facts.samples * config.data_fraction / niches
     guards = kind.guards(facts, share, None if training.augment == "auto" else training.augment)
+    if guards.augment and kind.augmentation(facts.space, torch.device("cpu")) is None:
+        raise InputError("training.augment is for images")
     batch_size = _unless_set(training.batch_size, defaults.batch_size)
     samples = defaults.steps_per_generation * batch_size
     symmetry = training.symmetry

@@ -117,6 +117,11 @@ class Dataset:
             return ()
         return self.space.classes or tuple(map(str, range(int(self.labels.max()) + 1)))
 
+    @property
+    def named_space(self) -> Space:
+        """The space with every class named, also where the data only numbers them."""
+        return self.space.model_copy(update={"classes": self.classes})
+
     def __len__(self) -> int:
         return len(self.samples)
 

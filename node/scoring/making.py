@@ -35,7 +35,7 @@ _CPU = torch.device("cpu")
 def scorer_for(
     dataset: Dataset, data_hash: str, name: str, cache: Path, device: torch.device = _CPU
 ) -> Scorer:
-    kind = choose_scorer(name, dataset.space.model_copy(update={"classes": dataset.classes}))
+    kind = choose_scorer(name, dataset.named_space)
     path = cache / "scorers" / f"{kind}-{VERSION}-{data_hash}"
     with suppress(FileNotFoundError, DamagedError):
         return Scorer.load(path).to(device)

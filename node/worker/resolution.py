@@ -12,7 +12,6 @@ from lipnode.node.config.resolved import ResolvedConfig
 from lipnode.node.config.schema import RunConfig, Section
 from lipnode.node.config.space import Space
 from lipnode.node.data.dataset import Dataset
-from lipnode.node.errors import InputError
 from lipnode.node.gan import backbone, statedict
 from lipnode.node.gan.architecture import Facts, class_count, condition_length
 from lipnode.node.gan.encoder import EncoderSpec
@@ -36,9 +35,9 @@ def resolve(task: Resolve, blobs: Blobs) -> PlanRef:
     plugins.check(request.config, request.code)
     data = request.data
     dataset = replace(Dataset.open(blobs.path(data.blob)), threads=task.threads)
-    space = data.space.model_copy(update={"classes": dataset.classes})
+    space = dataset.named_space
     config = _resolved(request.config, space, dataset, task)
-    _check_networks(config, space)
+    Recipe.of(config, space, torch.device("cpu")).rehearse()
     scorer = scorer_for(dataset, data.blob, config.scorer, task.cache, device)
     if config.niches > 1:
         found = find_niches(dataset, scorer, config.grid, config.niches, config.seed)
@@ -96,13 +95,6 @@ def _resolved(asked: RunConfig, space: Space, dataset: Dataset, task: Resolve) -
             logger.warning("%s. This run works on pixels alone, and so gives worse samples.", error)
             return resolve_config(asked, facts._replace(has_backbone=False))
     return config
-
-
-def _check_networks(config: ResolvedConfig, space: Space) -> None:
-    recipe = Recipe.of(config, space, torch.device("cpu"))
-    if config.training.augment and recipe.augmentation is None:
-        raise InputError("training.augment is for images")
-    recipe.rehearse()
 
 
 def _stored(members: Tensor, size: float, data: Packed, blobs: Blobs) -> Niche:

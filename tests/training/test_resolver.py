@@ -84,7 +84,14 @@ def test_the_papers_methods_are_not_told_the_class():
 
 
 @pytest.mark.parametrize(
-    "setting", ["network.conditional=true", "training.symmetry=any", "network.code=4", "niches=9"]
+    "setting",
+    [
+        "network.conditional=true",
+        "training.symmetry=any",
+        "network.code=4",
+        "niches=9",
+        "training.augment=true",
+    ],
 )
 def test_a_setting_that_cannot_hold_is_refused_by_name(setting):
     with pytest.raises(InputError, match=setting.partition("=")[0]):
